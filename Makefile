@@ -29,7 +29,7 @@ bench: $(VENV)/.with-benchmarks
 # Builds a copy with AddressSanitizer and UBSan, and runs the tests of the CPU kernels on it.
 # The tests of resident memory are left to `make test`, since ASan holds back 256 MB of freed blocks.
 SANITIZED := $(abspath build/sanitize/lib)
-KERNEL_TESTS := cpu_kernels operators pad conv_transpose hard_inputs robustness
+KERNEL_TESTS := kernels api/test_pad.py api/test_conv_transpose.py
 sanitize: $(VENV)/.with-test
 	TORCH_PAD_EXT_SANITIZE=1 TORCH_PAD_EXT_CUDA=0 \
 	$(PYTHON) setup.py --quiet build --build-base build/sanitize --build-lib $(SANITIZED)
@@ -37,13 +37,13 @@ sanitize: $(VENV)/.with-test
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=6000 \
 	LD_PRELOAD="$(foreach name,asan ubsan stdc++,$(shell $(CXX) -print-file-name=lib$(name).so))" \
 	$(abspath $(PYTHON)) -m pytest -q --capture=sys -k 'not memory_stays_flat' \
-	$(KERNEL_TESTS:%=$(CURDIR)/tests/test_%.py)
+	$(KERNEL_TESTS:%=$(CURDIR)/tests/%)
 
 # Cross-compiles the CPU kernels, which need no torch, and checks them under an emulator.
 # On Debian and Ubuntu: apt install g++-aarch64-linux-gnu qemu-user
 AARCH64_CXX ?= aarch64-linux-gnu-g++
 AARCH64_RUN ?= qemu-aarch64
-AARCH64_SOURCES := $(filter csrc/cpu/%.cpp csrc/plan/%.cpp,$(NATIVE)) tests/kernels_check.cpp
+AARCH64_SOURCES := $(filter csrc/cpu/%.cpp csrc/plan/%.cpp,$(NATIVE)) tests/kernels/kernels_check.cpp
 aarch64-check: $(AARCH64_SOURCES:%.cpp=build/aarch64/%.o)
 	$(AARCH64_CXX) -static -pthread $^ -o build/aarch64/kernels_check
 	$(AARCH64_RUN) build/aarch64/kernels_check
@@ -60,7 +60,7 @@ $(VENV)/.ready:
 	$(PYTHON) -m pip install '$(TORCH)' 'pip>=25.1' 'setuptools>=77' ninja numpy
 	touch $@
 
-$(BUILT): $(VENV)/.ready setup.py $(filter csrc/%,$(NATIVE))
+$(BUILT): $(VENV)/.ready setup.py pyproject.toml $(filter csrc/%,$(NATIVE))
 	$(PYTHON) -m pip install --no-build-isolation --editable .
 	touch $@
 

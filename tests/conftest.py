@@ -1,4 +1,5 @@
 import hashlib
+import os
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,9 @@ def pytest_configure():
     sources = sorted(Path(torch_pad_ext.__file__).parent.rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     torch.compiler.config.cache_key_tag = digest.hexdigest()
+    # Some test files run themselves as scripts, and need the shared modules then too.
+    paths = [str(Path(__file__).with_name("support")), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 @pytest.fixture(params=["cpu", "cuda"])

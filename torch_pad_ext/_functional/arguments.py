@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 import torch
 
 from .._ops.route import Fill
-from .._reference.geometry import CIRCULAR, CONSTANT, REFLECT, REPLICATE, SYMMETRIC
+from .._spec.geometry import CIRCULAR, CONSTANT, REFLECT, REPLICATE, SYMMETRIC
 
 Ints = SupportsIndex | Sequence[SupportsIndex]
 Modes = str | Sequence[str]

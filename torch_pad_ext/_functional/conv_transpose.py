@@ -12,7 +12,7 @@ from torch.overrides import handle_torch_function
 
 from .._ops import route
 from .._ops.internals import is_capturing
-from .._reference.geometry import Geometry, output_size
+from .._spec.geometry import Geometry, output_size
 from .arguments import Ints, Modes, as_int, as_pair, is_sequence, padding_modes, per_axis
 
 Padding = str | Ints | Sequence[Ints]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from .._reference.checks import padded_shape
+from .._spec.checks import padded_shape
 from .arguments import PAD_MODES, Modes, as_ints, as_number
 from .pad import axis_lists, axis_pairs, check_value_is_used
 

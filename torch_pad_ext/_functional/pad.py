@@ -8,8 +8,8 @@ from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
 from .._ops import route
-from .._reference import geometry
-from .._reference.symbolic import is_static
+from .._spec import geometry
+from .._spec.symbolic import is_static
 from .arguments import (
     Ints,
     Modes,

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .._ops import route
 from .._ops.internals import BroadcastingList1
-from .._reference.geometry import Geometry
+from .._spec.geometry import Geometry
 from . import conv_transpose as convs
 from . import pad as pads
 from .arguments import repeated

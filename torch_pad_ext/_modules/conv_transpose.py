@@ -19,7 +19,7 @@ from .._functional.conv_transpose import (
 )
 from .._ops import route
 from .._ops.internals import StockConvTranspose
-from .._reference.geometry import Geometry
+from .._spec.geometry import Geometry
 
 
 class _ConvTranspose(StockConvTranspose):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .._ops import internals, packed, route
-from .._reference.geometry import Geometry
+from .._spec.geometry import Geometry
 from .conv_transpose import (
     ConvTranspose1d,
     ConvTranspose2d,

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._reference import checks
-from .._reference.layout import allocate, is_channels_last
+from .._spec import checks
+from .._spec.layout import allocate, is_channels_last
 from . import library
 
 

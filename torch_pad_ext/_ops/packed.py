@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._reference import checks
-from .._reference.geometry import Geometry
+from .._spec import checks
+from .._spec.geometry import Geometry
 from . import fakes, route
 from .internals import any_autocast_enabled, is_differentiating
 

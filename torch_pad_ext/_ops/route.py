@@ -10,10 +10,11 @@ import operator
 import torch
 from torch import Tensor
 
-from .._reference import checks, stock
 from .._reference import pad as pad_reference
-from .._reference.geometry import Geometry, output_size
-from .._reference.layout import memory_format
+from .._reference import stock
+from .._spec import checks
+from .._spec.geometry import Geometry, output_size
+from .._spec.layout import memory_format
 from . import cuda
 from .autograd import ConvTranspose, Pad, call, call_eager
 from .internals import PLAIN_TYPES, is_plain_eager, is_recording

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._reference import checks
+from .._spec import checks
 from . import library
 from .internals import Operator
 

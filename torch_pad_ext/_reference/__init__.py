@@ -1,1 +1,1 @@
-"""The operators in plain torch: their checks, their shapes and their values."""
+"""The operators in plain torch, for other devices, tensor subclasses and export."""

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import checks
-from .geometry import CONSTANT
-from .layout import memory_format
+from .._spec import checks
+from .._spec.geometry import CONSTANT
+from .._spec.layout import memory_format
 from .pad import pad_adjoint, padded
 
 Index = tuple[Any, ...]

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import checks
-from .geometry import CIRCULAR, CONSTANT, REFLECT, REPLICATE
-from .layout import memory_format
-from .symbolic import is_static, larger
+from .._spec import checks
+from .._spec.geometry import CIRCULAR, CONSTANT, REFLECT, REPLICATE
+from .._spec.layout import memory_format
+from .._spec.symbolic import is_static, larger
 
 
 def _sources(positions: Tensor, mode: int, size: Any) -> Tensor:

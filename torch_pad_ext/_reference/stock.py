@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .geometry import CONSTANT, Geometry, output_size
+from .._spec.geometry import CONSTANT, Geometry, output_size
+from .._spec.symbolic import is_static, larger
 from .pad import padded
-from .symbolic import is_static, larger
 
 
 def _stock(input: Tensor, weight: Tensor, *arguments: Any) -> Tensor:

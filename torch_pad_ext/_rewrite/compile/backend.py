@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from .._ops.internals import inductor
+from ..._ops.internals import inductor
 from . import choice, folds, lowering
 from .calls import Conv, Layer, Pad, Pool, Unfit, example, read_layer
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from .._functional.arguments import PAD_MODES
-from .._ops.internals import native_functional
-from .._reference.geometry import CONSTANT, Geometry
-from .._reference.symbolic import holds, is_static
+from ..._functional.arguments import PAD_MODES
+from ..._ops.internals import native_functional
+from ..._spec.geometry import CONSTANT, Geometry
+from ..._spec.symbolic import holds, is_static
 
 
 class Pad(NamedTuple):

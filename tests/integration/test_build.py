@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def run_setup(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:

@@ -6,11 +6,11 @@ import operator
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .._ops import route
-from .._ops.internals import FakeTensor
-from .._reference.checks import KERNEL_DTYPES
-from .._reference.layout import is_channels_last
-from .._reference.symbolic import is_static
+from ..._ops import route
+from ..._ops.internals import FakeTensor
+from ..._spec.checks import KERNEL_DTYPES
+from ..._spec.layout import is_channels_last
+from ..._spec.symbolic import is_static
 from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_tensor, read_layer
 
 # On fewer elements, the fixed cost of calling our operator would eat up most of its gain.

@@ -7,7 +7,7 @@ import pytest
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++ and its sanitizers")
 
-ALGORITHMS, OPERATORS = "tests/test_cuda_algorithms.py", "tests/test_operators.py"
+ALGORITHMS, OPERATORS = "tests/cuda/test_cuda_algorithms.py", "tests/kernels/test_operators.py"
 
 
 def run(tmp_path, tests, replacements=()):

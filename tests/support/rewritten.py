@@ -5,7 +5,7 @@ import operator
 import pytest
 import torch
 
-from torch_pad_ext._rewrite import backend, choice
+from torch_pad_ext._rewrite.compile import backend, choice
 
 UP = "our conv_transpose"
 

@@ -13,7 +13,7 @@ import torch
 
 import torch_pad_ext as tpe
 
-RELEASED = Path(__file__).with_name("released")
+RELEASED = Path(__file__).parents[1] / "released"
 OPERATORS = "pad", "pad_adjoint", "conv_transpose", "conv", "conv_weight"
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.fx import Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .._reference.geometry import CONSTANT, REPLICATE
-from .._reference.symbolic import holds
+from ..._spec.geometry import CONSTANT, REPLICATE
+from ..._spec.symbolic import holds
 from .calls import Conv, Crop, Pad, Pool, Scale, Unfit, example, is_tensor, read_step
 
 

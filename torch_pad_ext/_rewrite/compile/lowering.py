@@ -6,11 +6,11 @@ import torch
 from torch.fx import Node, Proxy, map_arg
 from torch.fx.proxy import GraphAppendingTracer
 
-from .._functional.arguments import as_fill
-from .._ops import library
-from .._reference.geometry import output_size
-from .._reference.layout import memory_format
-from .._reference.symbolic import is_static
+from ..._functional.arguments import as_fill
+from ..._ops import library
+from ..._spec.geometry import output_size
+from ..._spec.layout import memory_format
+from ..._spec.symbolic import is_static
 from .calls import Conv, Layer, Pad, Pool, example, is_tensor
 
 aten = torch.ops.aten

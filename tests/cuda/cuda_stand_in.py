@@ -1,6 +1,6 @@
 """Runs tests with the CUDA kernels, built for the host, in the place of the CPU kernels.
 
-    python tests/cuda_stand_in.py PYTEST_ARGUMENTS
+    python tests/cuda/cuda_stand_in.py PYTEST_ARGUMENTS
 
 The tests run in a new process under AddressSanitizer, with this module as a pytest plugin.
 """
@@ -14,8 +14,8 @@ from pathlib import Path
 
 import torch
 
-ROOT = Path(__file__).resolve().parents[1]
-CSRC, HOST, BUILD = ROOT / "csrc", ROOT / "tests/cuda_host", ROOT / "build/cuda_host"
+ROOT = Path(__file__).resolve().parents[2]
+CSRC, HOST, BUILD = ROOT / "csrc", ROOT / "tests/cuda/host", ROOT / "build/cuda_host"
 TORCH = Path(torch.__file__).parent
 LIBRARY = os.environ.get("TORCH_PAD_EXT_STAND_IN")  # Set in the new process only.
 
@@ -70,7 +70,7 @@ def run_tests(library, *arguments, **options):
     environment = os.environ | {
         "TORCH_PAD_EXT_STAND_IN": str(library),
         "LD_PRELOAD": ":".join(preloaded),
-        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path]),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests/cuda"), *sys.path]),
         # New memory holds NaNs, so an output that no thread writes cannot pass for a right one.
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0:"
         "malloc_fill_byte=255:max_malloc_fill_size=16777216",

@@ -68,7 +68,7 @@ def test_a_pad_by_a_tensor_is_ours_where_it_stands_alone():
 def test_the_backend_needs_no_import():
     program = "import torch; print(torch._dynamo.lookup_backend('torch_pad_ext').__module__)"
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert output.strip() == "torch_pad_ext._rewrite.backend"
+    assert output.strip() == "torch_pad_ext._rewrite.compile.backend"
 
 
 def test_inductor_gets_the_settings_that_it_would_get_from_stock(monkeypatch):

@@ -1,0 +1,1 @@
+"""The `torch.compile` backend and its folds."""

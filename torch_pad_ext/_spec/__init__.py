@@ -1,0 +1,1 @@
+"""Geometry, checks and layout rules, which the operators and their references share."""
