@@ -1,4 +1,4 @@
-"""The five operators in NumPy, with their raw arguments. Nothing here uses the package.
+"""The operators in NumPy, with their raw arguments. Nothing here uses the package.
 
 The sums are taken in float64. Every function takes arrays or tensors, and returns arrays.
 """
@@ -77,10 +77,24 @@ def _axis_terms(size, taps, outputs, stride, offset, dilation, mode):
     return terms
 
 
-def _terms(x, w, y, stride, offset, dilation, modes):
+def _padded_axis_terms(size, taps, outputs, stride, offset, dilation, mode):
+    """For each tap of a padded convolution: the tap, the inputs, and the outputs that read them."""
+    terms, o = [], np.arange(outputs)
+    for k in range(taps if outputs else 0):
+        i = o * stride + k * dilation - offset
+        if MODES[mode] == "constant":
+            inside = (i >= 0) & (i < size)
+            terms.append((k, i[inside], o[inside]))
+        else:
+            before, after = max(-i.min(), 0), max(i.max() + 1 - size, 0)
+            terms.append((k, sources(size, before, after, mode)[i + before], o))
+    return terms
+
+
+def _terms(x, w, y, stride, offset, dilation, modes, axis_terms=_axis_terms):
     """For each tap, the indices of the parts of grouped x, w and y that meet."""
     axes = zip(x.shape[3:], w.shape[3:], y.shape[3:], stride, offset, dilation, modes, strict=True)
-    for term in itertools.product(*[_axis_terms(*axis) for axis in axes]):
+    for term in itertools.product(*[axis_terms(*axis) for axis in axes]):
         taps, inputs, outputs = zip(*term, strict=True)
         yield (..., *np.ix_(*inputs)), (..., *taps), (..., *np.ix_(*outputs))
 
@@ -117,6 +131,40 @@ def conv_weight(input, grad, bias, kernel_size, stride, offset, dilation, groups
     spatial = list(range(4, 4 + len(kernel_size)))
     for in_x, in_w, in_y in _terms(x, w, y, stride, offset, dilation, modes):
         w[in_w] = np.einsum(x[in_x], [0, 1, 2, *spatial], y[in_y], [0, 1, 3, *spatial], [1, 2, 3])
+    sums = y.sum((0, *range(3, y.ndim))).reshape(-1)
+    return result, sums if bias else sums[:0]
+
+
+# Below, zero padding adds no term, so a weight that is not finite does not meet it.
+
+
+def padded_conv(input, weight, bias, output_size, stride, offset, dilation, groups, modes):
+    x, w = _grouped(as_float64(input), 1, groups), _grouped(as_float64(weight), 0, groups)
+    result = np.zeros((len(x), groups * w.shape[1], *output_size), x.dtype)
+    if bias is not None:
+        result += as_float64(bias).reshape(-1, *[1] * len(output_size))
+    y = _grouped(result, 1, groups)
+    for in_x, in_w, in_y in _terms(x, w, y, stride, offset, dilation, modes, _padded_axis_terms):
+        y[in_y] += np.einsum("ngi...,goi->ngo...", x[in_x], w[in_w])
+    return result
+
+
+def padded_conv_input(grad, weight, input_size, stride, offset, dilation, groups, modes):
+    y, w = _grouped(as_float64(grad), 1, groups), _grouped(as_float64(weight), 0, groups)
+    result = np.zeros((len(y), groups * w.shape[2], *input_size))
+    x = _grouped(result, 1, groups)
+    for in_x, in_w, in_y in _terms(x, w, y, stride, offset, dilation, modes, _padded_axis_terms):
+        np.add.at(x, in_x, np.einsum("ngo...,goi->ngi...", y[in_y], w[in_w]))
+    return result
+
+
+def padded_conv_weight(input, grad, bias, kernel_size, stride, offset, dilation, groups, modes):
+    x, y = _grouped(as_float64(input), 1, groups), _grouped(as_float64(grad), 1, groups)
+    result = np.zeros((groups * y.shape[2], x.shape[2], *kernel_size))
+    w = _grouped(result, 0, groups)
+    spatial = list(range(4, 4 + len(kernel_size)))
+    for in_x, in_w, in_y in _terms(x, w, y, stride, offset, dilation, modes, _padded_axis_terms):
+        w[in_w] = np.einsum(x[in_x], [0, 1, 2, *spatial], y[in_y], [0, 1, 3, *spatial], [1, 3, 2])
     sums = y.sum((0, *range(3, y.ndim))).reshape(-1)
     return result, sums if bias else sums[:0]
 
