@@ -118,7 +118,7 @@ def test_the_log_says_what_was_left_and_why(caplog):
 )
 def test_a_dynamic_graph_folds_only_what_holds_at_all_sizes(function, expected):
     def model(x, weight):
-        return function(F.conv_transpose1d(x, weight, stride=2), x.shape[2])
+        return function(F.conv_transpose1d(x, weight, stride=2), x.shape[2]).neg()
 
     rewritten, weight = Rewritten(model, dynamic=True), nn.Parameter(leaf(3, 2, 4))
     for length in (9, 5, 30):
@@ -140,7 +140,7 @@ def test_a_value_that_varies_is_not_taken_for_a_constant():
 
 def test_a_folded_slice_that_becomes_empty_is_still_right():
     def model(x, weight):
-        return F.conv_transpose1d(x, weight, stride=2)[..., 6:-6]
+        return F.conv_transpose1d(x, weight, stride=2)[..., 6:-6].neg()
 
     rewritten, weight = Rewritten(model, dynamic=True), nn.Parameter(torch.randn(3, 2, 4))
     for length in (20, 4):

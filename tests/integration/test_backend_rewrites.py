@@ -17,9 +17,13 @@ aten, up = torch.ops.aten, partial(F.conv_transpose1d, stride=2)
 
 
 def check(function, expected, shapes=((2, 4, 9), (4, 4, 4))):
-    leaves, rewritten = [leaf(*shape) for shape in shapes], Rewritten(function)
+    def inside(x, w):
+        """Keeps the input and the result from the caller, whose reach would stop folds."""
+        return function(-x, w).neg()
+
+    leaves, rewritten = [leaf(*shape) for shape in shapes], Rewritten(inside)
     used = leaves[:1] if "conv" not in " ".join(expected) else leaves
-    assert_same(rewritten.run(*leaves), function(*leaves), *used)
+    assert_same(rewritten.run(*leaves), inside(*leaves), *used)
     assert rewritten.calls() == expected
 
 
@@ -86,7 +90,7 @@ def padded_without_gradient(x, w):
     (lambda x, w: F.conv2d(nn.ZeroPad2d((2, 2, 1, 1))(x), w.view(2, 2, 4, 4)), ["conv"]),
     (lambda x, w: F.conv1d(F.pad(x, (3, 0)), w), ["pad", "conv"]),
     (lambda x, w: F.conv1d(F.pad(x, (1, 1), value=1), w), ["pad", "conv"]),
-    (lambda x, w: F.conv1d(F.pad(x, (-1, -1)), w), ["pad", "conv"]),
+    (lambda x, w: F.conv1d(F.pad(x, (-1, -1)), w), ["our pad", "conv"]),
     (lambda x, w: F.conv1d(F.pad(x, (1, 1), "reflect"), w), ["our pad", "conv"]),
     (lambda x, w: F.conv1d(F.pad(x, (1, 1, 0, 0, 1, 1)), w), ["pad", "conv"]),
     (lambda x, w: F.conv1d(F.pad(x, (0, 0, 2, 2)), w.view(2, 8, 4)), ["pad", "conv"]),
@@ -104,21 +108,30 @@ def lowest(x, *widths):
 
 
 @table(
-    (lambda x, w: F.max_pool1d(lowest(x, 1, 1), 3, 2), ["pool"]),
-    (lambda x, w: nn.MaxPool2d((2, 4), padding=(0, 1))(lowest(x, 1, 1, 1, 1)), ["pool"]),
+    (lambda x, w: F.max_pool1d(lowest(x, 1, 1), 3, 2), ["pad", "pool"]),
     (lambda x, w: F.avg_pool1d(F.pad(x, (1, 1)), 3, count_include_pad=False), ["pool"]),
     (lambda x, w: F.avg_pool2d(F.pad(x, (1, 1)), 3, 1, (1, 0), divisor_override=2), ["pool"]),
+    (lambda x, w: F.avg_pool1d(F.pad(x, (1, 1)), 4, 1, 1, False, False), ["pad", "pool"]),
+    (lambda x, w: F.avg_pool3d(F.pad(x[None], [1] * 6), 3), ["pad", "pool"]),
+)
+def test_a_neutral_pad_folds_into_a_pool(function, expected):
+    check(function, expected)
+
+
+@table(
+    (lambda x, w: F.max_pool1d(lowest(x, 1, 1), 3, 2), ["pool"]),
+    (lambda x, w: nn.MaxPool2d((2, 4), padding=(0, 1))(lowest(x, 1, 1, 1, 1)), ["pool"]),
     (lambda x, w: F.max_pool1d(F.pad(x, (1, 1)), 3), ["pad", "pool"]),
     (lambda x, w: F.max_pool1d(lowest(x, 0, 1), 3), ["pad", "pool"]),
     (lambda x, w: F.max_pool1d(lowest(x, 2, 2), 3), ["pad", "pool"]),
     (lambda x, w: F.max_pool1d(lowest(x, 1, 1), 2, ceil_mode=True), ["pad", "pool"]),
     (lambda x, w: F.max_pool1d(lowest(x, 1, 1), 3, dilation=2), ["pad", "pool"]),
     (lambda x, w: operator.mul(*F.max_pool1d_with_indices(lowest(x, 1, 1), 3)), ["pad", "pool"]),
-    (lambda x, w: F.avg_pool1d(F.pad(x, (1, 1)), 4, 1, 1, False, False), ["pad", "pool"]),
-    (lambda x, w: F.avg_pool3d(F.pad(x[None], [1] * 6), 3), ["pad", "pool"]),
 )
-def test_a_neutral_pad_folds_into_a_pool(function, expected):
-    check(function, expected)
+def test_a_neutral_pad_folds_into_a_max_pool_without_gradients(function, expected):
+    x, rewritten = torch.randn(2, 4, 9), Rewritten(function)
+    assert torch.equal(rewritten.run(x, None), function(x, None))
+    assert rewritten.calls() == expected
 
 
 def sliced_without_gradient(x, w):
@@ -175,7 +188,7 @@ def test_a_boundary_pad_folds_into_a_transposed_convolution(function, expected):
     (lambda x, w: F.pad(mirrored(x, 2, 2), (1, 1)), ["our pad", "pad"]),
     (lambda x, w: F.pad(F.pad(x, (1, 1), value=1), (0, 0, 1, 1)), ["pad", "pad"]),
     (lambda x, w: F.pad(F.pad(x, (1, 1), value=-0.0), (1, 1)), ["pad", "pad"]),
-    (lambda x, w: F.pad(F.pad(x, (-2, 0)), (2, 0)), ["pad", "pad"]),
+    (lambda x, w: F.pad(F.pad(x, (-2, 0)), (2, 0)), ["our pad", "pad"]),
     (lambda x, w: F.pad(p := F.pad(x, (1, 1)), (1, 1)) + p.sum(), ["pad", "pad"]),
 )
 def test_consecutive_pads_merge(function, expected):

@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.jit.annotations import BroadcastingList1  # noqa: F401
 
 Operator = torch._ops.OpOverload
+OperatorPacket = torch._ops.OpOverloadPacket
 StockConv = torch.nn.modules.conv._ConvNd
 StockConvTranspose = torch.nn.modules.conv._ConvTransposeNd
 GradModes = tuple[bool, bool]
@@ -108,7 +109,27 @@ def version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
-def inductor(mode: str | None, options: dict[str, Any] | None) -> Callable[..., Any]:
-    """The backend that `torch.compile` makes of these arguments by default."""
+def schema(op: Operator) -> torch.FunctionSchema:
+    return op._schema
+
+
+def inductor(
+    mode: str | None, options: dict[str, Any] | None, decompositions: dict[Any, Any]
+) -> Callable[..., Any]:
+    """The backend that `torch.compile` makes of these arguments, with more decompositions."""
+    from torch._inductor import compile_fx, config, decomposition
+
     # The last one is `dynamic`, which only Dynamo acts on.
-    return torch._TorchCompileInductorWrapper(mode, options, None)
+    settings = torch._TorchCompileInductorWrapper(mode, options, None).config
+
+    def compile(module: torch.fx.GraphModule, inputs: Any) -> Any:
+        with config.patch(settings):
+            table = decomposition.select_decomp_table() | decompositions
+        # The caches' keys leave decompositions out, and would serve what stock compiled.
+        tag = f"{torch.compiler.config.cache_key_tag}+torch_pad_ext"
+        with torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
+            return compile_fx.compile_fx(
+                module, inputs, config_patches=settings, decompositions=table
+            )
+
+    return compile

@@ -25,6 +25,15 @@ def holds(condition: Any) -> bool:
     return bool(condition)
 
 
+def always(condition: Any) -> bool:
+    """Whether `condition` is known to hold at every size that a graph serves. It adds no guard."""
+    if type(condition) is torch.SymBool:
+        from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+        return statically_known_true(condition)
+    return bool(condition)
+
+
 def larger(size: Any, least: int) -> Any:
     if isinstance(size, torch.Tensor):
         return size.clamp(min=least)

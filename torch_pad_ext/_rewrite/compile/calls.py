@@ -78,6 +78,10 @@ def is_tensor(argument: Any) -> bool:
     return isinstance(example(argument), Tensor)
 
 
+def is_size(node: Node) -> bool:
+    return isinstance(example(node), int | torch.SymInt | torch.Size)
+
+
 def _per_axis(argument: Any, rank: int) -> list[int]:
     """Ties the graph to these values, as Inductor does for a stock convolution."""
     value = example(argument)
@@ -303,6 +307,10 @@ def _read(node: Node, readers: Readers) -> Any:
 def read_layer(node: Node) -> Layer | None:
     """The call that `node` makes, or None if it is of another kind."""
     return _read(node, _LAYERS)
+
+
+def is_layer(node: Node) -> bool:
+    return node.op in ("call_function", "call_method") and node.target in _LAYERS
 
 
 def read_step(node: Node) -> Crop | Scale | None:

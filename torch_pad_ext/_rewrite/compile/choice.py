@@ -9,9 +9,10 @@ from torch.fx import Graph, Node
 from ..._ops import route
 from ..._ops.internals import FakeTensor
 from ..._spec.checks import KERNEL_DTYPES
-from ..._spec.layout import is_channels_last
+from ..._spec.layout import is_channels_last, memory_format
 from ..._spec.symbolic import is_static
 from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_tensor, read_layer
+from .crops import may_crop
 
 # On fewer elements, the fixed cost of calling our operator would eat up most of its gain.
 FEWEST_PADDED = 2**14
@@ -28,12 +29,20 @@ def check_plain(node: Node, call: Layer) -> None:
         raise Unfit("autocast changes its dtype")
 
 
+def check_layout(node: Node) -> None:
+    """Raises `Unfit` unless a replacement can have the strides that were traced for `node`."""
+    if not example(node).is_contiguous(memory_format=memory_format(example(node))):
+        raise Unfit("its result is neither contiguous nor channels-last")
+
+
 def why_stock(node: Node, call: Layer) -> str | None:
     """Why stock's operator should make `node`'s result, or None where ours is faster."""
     input = example(call.input)
     if isinstance(call, Pool):
         return "we have no pooling kernel"
     if isinstance(call, Pad):
+        if input.is_cpu and _is_readable_crop(call):
+            return None
         if not any(call.modes) or not input.is_cpu:
             return "Inductor fuses it with its neighbours"
         if any(map(is_tensor, call.widths)) and not is_lone_pad_by_tensor(node.graph):
@@ -58,6 +67,20 @@ def why_stock(node: Node, call: Layer) -> str | None:
     if len(call.kernel) > 1 and (filters == 1 or is_channels_last(input)):
         return "oneDNN's channels-last kernel is faster"
     return None
+
+
+def _is_readable_crop(pad: Pad) -> bool:
+    """Inductor can miscompile a crop of any size: see crops.py, which catches the other ones."""
+    if isinstance(pad.value, Node) or any(map(is_tensor, pad.widths)):
+        return False
+    return may_crop([example(width) for width in pad.widths])
+
+
+def saves_input(call: Layer, ours: bool) -> bool:
+    """Whether the backward pass of `call`, if it has one, keeps the input."""
+    if isinstance(call, Conv) and ours:
+        return bool(example(call.weight).requires_grad)
+    return not isinstance(call, Pad)
 
 
 def is_lone_pad_by_tensor(graph: Graph) -> bool:

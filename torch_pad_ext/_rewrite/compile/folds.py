@@ -6,23 +6,17 @@ A fold returns the call that does the work of both, or raises `Unfit` with the r
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-from torch import Tensor
 from torch.fx import Node
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..._spec.geometry import CONSTANT, REPLICATE
 from ..._spec.symbolic import holds
-from .calls import Conv, Crop, Pad, Pool, Scale, Unfit, example, is_tensor, read_step
-
-
-def _is_size(node: Node) -> bool:
-    return isinstance(example(node), int | torch.SymInt | torch.Size)
+from .calls import Conv, Crop, Pad, Pool, Scale, Unfit, example, is_size, read_step
+from .effects import Effects
 
 
 def _only_serves(user: Node, dropped: Node | None) -> bool:
     """Whether `user` is a size that nothing needs once `dropped` is gone."""
-    return _is_size(user) and all(
+    return is_size(user) and all(
         each is dropped or _only_serves(each, dropped) for each in user.users
     )
 
@@ -31,33 +25,6 @@ def check_only_user(value: Node, user: Node, dropped: Node | None = None) -> Non
     for other in value.users:
         if other is not user and not _only_serves(other, dropped):
             raise Unfit(f"{other.name} uses {value.name} too")
-
-
-def _storages(node: Node) -> set[StorageWeakRef]:
-    values = example(node) if isinstance(example(node), tuple | list) else [example(node)]
-    strided = [each for each in values if isinstance(each, Tensor) and each.layout == torch.strided]
-    return {StorageWeakRef(each.untyped_storage()) for each in strided}
-
-
-def _calls_between(first: Node, last: Node) -> Iterator[Node]:
-    while (first := first.next) is not last:
-        if first.op.startswith("call"):
-            yield first
-
-
-def check_can_wait(pad: Node, input: Node, until: Node) -> None:
-    """A folded pad reads its input later, so nothing in between may change it, or a mode."""
-    for node in _calls_between(pad, until):
-        touches = any(_storages(each) & _storages(input) for each in node.all_input_nodes)
-        if not _is_size(node) and (touches or not is_tensor(node)):
-            raise Unfit(f"{node.name} runs in between, and may change what the pad reads")
-
-
-def check_same_modes(first: Node, last: Node) -> None:
-    """A slice taken under `no_grad` stops gradients, which a crop would not."""
-    for node in _calls_between(first, last):
-        if example(node) is None and not node.all_input_nodes:
-            raise Unfit(f"{node.name} changes a mode in between")
 
 
 def _padded_axes(pad: Pad) -> Iterator[tuple[int, int, int, int]]:
@@ -117,7 +84,7 @@ def pad_into_conv_transpose(pad: Pad, conv: Conv) -> Conv:
     return conv._replace(input=pad.input, geometry=geometry)
 
 
-def pad_into_pool(pad: Pad, pool: Pool) -> Pool:
+def pad_into_pool(pad: Pad, pool: Pool, needs_gradient: bool) -> Pool:
     if pool.neutral is None:
         raise Unfit("the pool's options treat its own padding differently")
     rank, padding = len(pool.kernel), list(pool.padding)
@@ -128,6 +95,8 @@ def pad_into_pool(pad: Pad, pool: Pool) -> Pool:
             raise Unfit("a pool pads both ends alike, by at most half its kernel")
         if not holds(example(pad.input).shape[axis - rank] >= pool.kernel[axis]):
             raise Unfit("its input is smaller than the pool's kernel")  # avg_pool3d refuses that.
+    if needs_gradient and pool.neutral != 0:
+        raise Unfit("where the pad ties for a maximum, it takes the gradient from the input")
     return pool._replace(input=pad.input, padding=padding)
 
 
@@ -150,13 +119,15 @@ def pad_into_pad(inner: Pad, outer: Pad) -> Pad:
     return Pad(inner.input, widths, modes, next(iter(fills.values()), 0.0))
 
 
-def next_crop(value: Node) -> tuple[list[Node], Crop] | None:
+def next_crop(value: Node, effects: Effects) -> tuple[list[Node], Crop] | None:
     """The nodes from `value`, through any scalar multiplies, to a slice of it."""
+    if effects.reshaper(value, after=value):
+        return None
     for user in value.users:
-        call = read_step(user)
+        call = read_step(user) if user in effects else None
         if isinstance(call, Crop) and call.input is value:
             return [value, user], call
-        if isinstance(call, Scale) and call.input is value and (rest := next_crop(user)):
+        if isinstance(call, Scale) and call.input is value and (rest := next_crop(user, effects)):
             return [value, *rest[0]], rest[1]
     return None
 
@@ -171,3 +142,9 @@ def crop_into_conv_transpose(crop: Crop, conv: Conv) -> Conv:
     before = [cut + pair[0] for cut, pair in zip(geometry.before, pairs, strict=True)]
     after = [cut + pair[1] for cut, pair in zip(geometry.after, pairs, strict=True)]
     return conv._replace(geometry=geometry._replace(before=before, after=after))
+
+
+def without_crop(crop: Crop, conv: Conv) -> Conv:
+    """Undoes `crop_into_conv_transpose`, for a slice that stays in the graph."""
+    pairs = [(-before, -after) for before, after in crop.pairs or []]
+    return crop_into_conv_transpose(crop._replace(pairs=pairs), conv)
