@@ -163,10 +163,16 @@ class _Writer:
         self.run(f"with torch.no_grad(): {self.values[-1]}.clamp_(min=-3)")
         del self.values[self.values.index(padded) - 1 : -1]
 
+    def flat_crop(self, x):
+        """Ends within a channel, so a fused loop over it does not divide evenly."""
+        scale = self.input([self.scope[x].shape[1], *[1] * self.rank])
+        flat = f"({x} * {scale}).flatten(1)[:, {'None, ' * self.rank}]"
+        self.assign(f"F.pad({flat}, [0, {-self.rng.randint(1, 5)}])")
+
     def step(self):
         steps = [
             *[self.upsample] * 4,
-            *[self.pool, self.pool, self.residual, self.slice, self.pad],
+            *[self.pool, self.pool, self.residual, self.slice, self.pad, self.flat_crop],
             *[lambda x: self.conv(self.padded(x))] * 2,
             *[lambda x: self.assign(self.spell(COPIES + VIEWS, x))] * 2,
             lambda x: self.pad(self.padded(x)),
@@ -227,7 +233,8 @@ def _difference(program, expected, compiler):
         found = outcome(
             program, lambda f: torch.compile(f, backend=compiler, dynamic=program.dynamic)
         )
-        torch.testing.assert_close(found, expected)
+        for stage in expected:
+            torch.testing.assert_close({stage: found[stage]}, {stage: expected[stage]})
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None
@@ -245,7 +252,9 @@ def check(seed, stock="aot_eager"):
         difference = _difference(program, expected, ours)
     if difference is None:
         return "same"
-    if _difference(program, expected, stock):
+    # Stock's Inductor miscompiles a flat crop, which is no excuse for the backend.
+    excuse = "aot_eager" if stock == "inductor" and "flatten(1)[" in program.source else stock
+    if _difference(program, expected, excuse):
         return "stock differs"
     settings = program._replace(source="", inputs={k: v[1] for k, v in program.inputs.items()})
     raise AssertionError(f"seed {seed}, {stock}\n{program.source}\n{settings}\n{difference[:600]}")
