@@ -1,5 +1,6 @@
 """The transposed convolution layers."""
 
+import operator
 from typing import Any
 
 import torch
@@ -20,6 +21,14 @@ from .._functional.conv_transpose import (
 from .._ops import route
 from .._ops.internals import StockConvTranspose
 from .._spec.geometry import Geometry
+from .layout import contiguous, keeps_layout
+
+
+def _literal(value: Any) -> Any:
+    """An attribute in Python's own types, since an FX graph cannot hold NumPy's."""
+    if is_sequence(value):
+        return tuple(map(_literal, value))
+    return value if isinstance(value, str) else operator.index(value)
 
 
 class _ConvTranspose(StockConvTranspose):
@@ -79,8 +88,11 @@ class _ConvTranspose(StockConvTranspose):
         raise NotImplementedError
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-        weight = self.weight  # Read once: a parametrization runs at each read.
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+            if not isinstance(self, _ConvTranspose):  # Something kept this method across `revert`.
+                return type(self).forward(self, input, output_size)
+        weight = self.weight  # Read once: a parametrization runs at each read.
+        if not torch.jit.is_scripting():  # noqa: SIM102
             if isinstance(input, Proxy) or isinstance(weight, Proxy):
                 return self._fx_node(input, weight, output_size)
         if output_size is None:
@@ -88,9 +100,21 @@ class _ConvTranspose(StockConvTranspose):
         else:
             extra = missing_outputs(input, weight, output_size, self._geometry(weight, [0]))
             geometry = self._geometry(weight, extra)
-        if is_batched(input, weight):
-            return self._convolve(input, weight, geometry)
-        return self._convolve(input.unsqueeze(0), weight, geometry).squeeze(0)
+        batched = is_batched(input, weight)
+        batch = input if batched else input.unsqueeze(0)
+        output = self._laid_out(self._convolve(batch, weight, geometry), batch, weight, geometry)
+        return output if batched else output.squeeze(0)
+
+    def _laid_out(
+        self, output: Tensor, input: Tensor, weight: Tensor, geometry: Geometry
+    ) -> Tensor:
+        """`output`, made contiguous if the stock layer's would be."""
+        return output
+
+    def _stock_can_express(self) -> bool:
+        padding = self.padding
+        pairs = is_sequence(padding) and any(is_sequence(item) for item in padding)
+        return not (isinstance(padding, str) or pairs) and self.padding_mode == "zeros"
 
     def _convolve(self, input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
         """Where `forward` and `step` end, with a batched input."""
@@ -100,7 +124,7 @@ class _ConvTranspose(StockConvTranspose):
         stride, dilation = self.stride, self.dilation
         padding, mode = self.padding, self.padding_mode
         if not torch.jit.is_scripting():
-            extra = tuple(output_padding)
+            extra = tuple(output_padding) if type(output_padding) is list else output_padding
             return resolve_layer(weight, stride, padding, extra, self.groups, dilation, mode)
         # A scripted function cannot take apart a tuple whose length it does not know.
         listed = list(padding) if isinstance(padding, tuple) else padding
@@ -108,11 +132,11 @@ class _ConvTranspose(StockConvTranspose):
         return resolve_layer(weight, stride, listed, output_padding, self.groups, dilation, modes)
 
     def _fx_node(self, input: Tensor, weight: Tensor, output_size: list[int] | None) -> Tensor:
-        stride, padding, dilation = self.stride, self.padding, self.dilation
-        extra = self.output_padding
+        attributes = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        stride, padding, extra, groups, dilation = map(_literal, attributes)
         if output_size is not None:
             extra = output_padding_for(input, weight, output_size, stride, padding, dilation)
-        arguments = self.bias, stride, padding, extra, self.groups, dilation
+        arguments = self.bias, stride, padding, extra, groups, dilation
         return conv_transpose(input, weight, *arguments, padding_mode=self.padding_mode)
 
 
@@ -134,7 +158,11 @@ class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):
         causal = self.padding == "causal" if isinstance(self.padding, str) else False
         if not causal:
             raise RuntimeError(f"streaming needs padding='causal', got {self.padding}")
-        return (self.kernel_size[0] - 1) * self.dilation[0] // self.stride[0]
+        stride, dilation = self.stride, self.dilation
+        if not torch.jit.is_scripting():
+            stride = tuple(per_axis("stride", stride, 1))
+            dilation = tuple(per_axis("dilation", dilation, 1))
+        return (self.kernel_size[0] - 1) * dilation[0] // stride[0]
 
     def initial_state(self, batch: int) -> Tensor:
         """The state before the first chunk: zeros of shape `(batch, in_channels, frames)`.
@@ -175,6 +203,18 @@ class ConvTranspose3d(_ConvTranspose, nn.ConvTranspose3d):
 
     def _spatial_rank(self, kernel_size: Ints) -> int:
         return 3
+
+    def _laid_out(
+        self, output: Tensor, input: Tensor, weight: Tensor, geometry: Geometry
+    ) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if not self._stock_can_express() or keeps_layout(output, input, weight, geometry):
+                return output
+        return contiguous(output)
+
+    def _fx_node(self, input: Tensor, weight: Tensor, output_size: list[int] | None) -> Tensor:
+        output = super()._fx_node(input, weight, output_size)
+        return contiguous(output) if self._stock_can_express() else output
 
 
 class ConvTransposeNd(_ConvTranspose):

@@ -17,6 +17,7 @@ from .._functional.pad import (
     pad_axes,
     pad_to_multiple,
 )
+from .layout import contiguous, like_stock_pad
 
 # A namesake of a stock layer holds no state that stock lacks: `convert` only changes the class.
 
@@ -33,21 +34,22 @@ class _Reflection:
     padding: Any
 
     def forward(self, input: Tensor) -> Tensor:
-        return pad(input, self.padding, "reflect")
+        return like_stock_pad(pad(input, self.padding, "reflect"))
 
 
 class _Replication:
     padding: Any
 
     def forward(self, input: Tensor) -> Tensor:
-        return pad(input, self.padding, "replicate")
+        return like_stock_pad(pad(input, self.padding, "replicate"))
 
 
 class _Circular:
     padding: Any
 
     def forward(self, input: Tensor) -> Tensor:
-        return pad(input, self.padding, "circular")
+        # Stock's circular pads are contiguous, whatever the layout of their input.
+        return contiguous(pad(input, self.padding, "circular"))
 
 
 class _Symmetric(nn.Module):

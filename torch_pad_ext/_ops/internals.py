@@ -1,5 +1,6 @@
 """The private names of torch that this package relies on."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -26,6 +27,8 @@ below_autograd = torch._C._AutoDispatchBelowAutograd
 without_autocast = torch._C._DisableAutocast
 any_autocast_enabled = torch._C._is_any_autocast_enabled
 allow_function_in_transform = enable_single_level_autograd_function
+without_modes = torch._C._DisableTorchDispatch
+weight_norm = torch._weight_norm
 native_functional = torch._C._nn  # What the wrappers in torch.nn.functional call.
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
@@ -35,6 +38,8 @@ _has_storage = torch._C._has_storage
 _function_mode_enabled = torch._C._is_torch_function_mode_enabled
 _compiler = torch.compiler
 _Parameter = torch.nn.Parameter
+_module = torch.nn.modules.module
+_parametrizations = torch.nn.utils.parametrizations
 
 
 def is_recording() -> bool:
@@ -104,9 +109,84 @@ def is_differentiating(tensors: tuple[Any, ...]) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-def version(tensor: Tensor) -> int:
-    """A count of the writes to `tensor`. Inference tensors keep none."""
-    return 0 if tensor.is_inference() else tensor._version
+def version(tensor: Tensor) -> int | None:
+    """A count of the writes to `tensor`, or None if it was made in inference mode and has none."""
+    try:
+        return None if tensor.is_inference() else tensor._version
+    except RuntimeError:  # It has been given ordinary data since.
+        return None
+
+
+def may_be_unfilled(tensor: Tensor) -> bool:
+    """Whether `tensor` is from `torch.load`'s old format, which fills tensors after unpickling."""
+    return torch._C._has_storage(tensor) and hasattr(
+        tensor.untyped_storage(), "_torch_load_uninitialized"
+    )
+
+
+def only_runs_forward(module: torch.nn.Module) -> bool:
+    """Whether calling `module` runs its class's `forward`, with no hook or wrapper around it."""
+    return not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or _module._global_forward_hooks
+        or _module._global_forward_pre_hooks
+        or _module._global_backward_hooks
+        or _module._global_backward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def parameters_of(module: torch.nn.Module) -> dict[str, Any]:
+    """The table of its own parameters. Reading it runs no parametrization."""
+    return module._parameters
+
+
+def untie(module: torch.nn.Module) -> None:
+    """Gives a shallow copy its own tensors, and points its hooks before loading at itself."""
+    module._parameters, module._buffers = copy.deepcopy((module._parameters, module._buffers))
+    hooks = module._load_state_dict_pre_hooks = copy.copy(module._load_state_dict_pre_hooks)
+    for key, hook in hooks.items():
+        if isinstance(hook, _module._WrappedHook) and hook.with_module:
+            hooks[key] = _module._WrappedHook(hook.hook, module)
+
+
+def children_of(module: torch.nn.Module) -> dict[str, Any]:
+    """The table of its children, which lists a repeated one each time."""
+    return module._modules
+
+
+def weight_hooks(module: torch.nn.Module) -> tuple[dict[int, Any], ...]:
+    """Its hooks before `forward`, after `state_dict` and before loading, by id."""
+    return module._forward_pre_hooks, module._state_dict_hooks, module._load_state_dict_pre_hooks
+
+
+def bare_hook(hook: Any) -> Any:
+    """The function that was registered as a hook before loading."""
+    return hook.hook if isinstance(hook, _module._WrappedHook) else hook
+
+
+def pruned_name(hook: Any) -> str:
+    return hook._tensor_name
+
+
+def weight_norm_axis(parametrizations: Any) -> int | None:
+    """The `dim` of a list of parametrizations that is just a weight norm."""
+    alone = [type(each) for each in parametrizations] == [_parametrizations._WeightNorm]
+    return parametrizations[0].dim if alone else None
+
+
+def is_weight_norm_loader(hook: Any) -> bool:
+    """Whether `parametrizations.weight_norm` registered this hook, which cannot be pickled."""
+    return getattr(hook, "__qualname__", "") == "weight_norm.<locals>._weight_norm_compat_hook"
+
+
+def stock_conv_format(input: Tensor, weight: Tensor, *arguments: Any) -> torch.memory_format:
+    """The layout of `torch.convolution(input, weight, None, *arguments)`, without running it."""
+    backend = torch._C._select_conv_backend(input, weight, None, *arguments)
+    return torch._C._conv_determine_backend_memory_format(input, weight, backend)
 
 
 def schema(op: Operator) -> torch.FunctionSchema:

@@ -4,15 +4,17 @@ Only a layer's class changes. So it keeps its identity, and with it its paramete
 parametrizations and place in every container and optimizer.
 """
 
-from typing import Any, TypeVar
+from types import MethodType
+from typing import Any
 
 from torch import nn
 from torch.nn.utils import parametrize
 
 from .._modules import conv, conv_transpose, pad
-from .._modules.frozen import THAWED
-
-Model = TypeVar("Model", bound=nn.Module)
+from .._modules.frozen import thawed_class
+from . import weights
+from .copying import Model
+from .references import Redirection
 
 _OURS: dict[type, type] = {
     getattr(nn, name): ours
@@ -21,7 +23,6 @@ _OURS: dict[type, type] = {
     if isinstance(ours, type) and issubclass(ours, nn.Module) and hasattr(nn, name)
 }
 _STOCK = {ours: stock for stock, ours in _OURS.items()}
-_STOCK |= {frozen: _STOCK[ours] for frozen, ours in THAWED.items() if ours in _STOCK}
 _CONVS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 
 
@@ -32,8 +33,9 @@ def convert(model: Model) -> Model:
     left alone, since their `forward` may do anything.
     """
     for layer in list(checked(model).modules()):
-        if not (isinstance(layer, _CONVS) and layer.padding_mode == "zeros"):
-            swap_class(layer, _OURS)
+        ours = _OURS.get(parametrize.type_before_parametrizations(layer))
+        if ours and not (isinstance(layer, _CONVS) and layer.padding_mode == "zeros"):
+            swap_class(layer, ours)
     return model
 
 
@@ -43,7 +45,12 @@ def revert(model: Model) -> Model:
     A layer that stock cannot express stays as it is.
     """
     for layer in list(checked(model).modules()):
-        if _stock_can_express(layer) and swap_class(layer, _STOCK):
+        weights.forget_sources(layer)
+        kind = parametrize.type_before_parametrizations(layer)
+        thawed = thawed_class(kind)
+        stock = thawed if isinstance(layer, nn.Sequential) else _STOCK.get(thawed, kind)
+        if stock is not kind and _stock_can_express(layer):
+            swap_class(layer, stock)
             vars(layer).pop("_packing", None)  # A frozen layer's packed weight.
     return model
 
@@ -57,19 +64,24 @@ def checked(model: Model) -> Model:
 def _stock_can_express(layer: Any) -> bool:
     if isinstance(layer, _CONVS):
         return layer.padding_mode in ("zeros", "reflect", "replicate", "circular")
-    if isinstance(layer, conv_transpose._ConvTranspose):
-        plain = isinstance(layer.padding, tuple) and not isinstance(layer.padding[0], tuple)
-        return plain and layer.padding_mode == "zeros"
-    return True
+    return not isinstance(layer, conv_transpose._ConvTranspose) or layer._stock_can_express()
 
 
-def swap_class(layer: nn.Module, classes: dict[type, type]) -> bool:
-    """Gives `layer` the class that its own maps to. Returns False if there is none."""
-    new = classes.get(parametrize.type_before_parametrizations(layer))
-    if new is None:
-        return False
+def swap_class(layer: nn.Module, new: type) -> None:
+    """Makes `layer` a `new`, also for the wrappers that hold on to its `forward`."""
     if parametrize.is_parametrized(layer):
         # Its generated class holds the properties. Deep copies share it, so make another.
         new = type(f"Parametrized{new.__name__}", (new,), dict(vars(type(layer))))
+    old_forward = type(layer).forward
     layer.__class__ = new
-    return True
+
+    def rebound(value: Any) -> Any:
+        held = type(value) is MethodType and value.__self__ is layer
+        return (
+            MethodType(type(layer).forward, layer)
+            if held and value.__func__ is old_forward
+            else value
+        )
+
+    if "forward" in vars(layer) and type(layer).forward is not old_forward:
+        Redirection(rebound, lambda _: True).apply(vars(layer))

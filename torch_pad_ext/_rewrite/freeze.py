@@ -1,99 +1,71 @@
 """Makes an inference copy of a model, with all that depends only on its weights done once."""
 
-import copy
 import itertools
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.utils import parametrize, prune
-from torch.nn.utils.spectral_norm import SpectralNorm
-from torch.nn.utils.weight_norm import WeightNorm
+from torch import nn
 
-from .._modules.frozen import FROZEN, Frozen
+from .._modules import frozen
+from . import weights
 from .convert import Model, checked, convert, swap_class
+from .copying import copy_of
 
-_BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d
+# A class with one of these may notice that it has been subclassed, or copy itself in its own way.
+_SPECIAL = {"__init_subclass__", "__reduce__", "__reduce_ex__", "__getnewargs__", "__slots__"}
 
 
 def freeze(model: Model) -> Model:
     """A converted copy of `model` in eval mode, whose parameters need no gradient.
 
-    Weight norms, spectral norms, pruning masks and other parametrizations become plain weights. A
-    BatchNorm that follows a transposed convolution in an `nn.Sequential` is folded into it. Each
-    transposed convolution then packs its weight, once for inputs of every size.
+    Each submodule returns what it did. Weight norms, spectral norms, pruning masks and other
+    parametrizations become plain weights. Each transposed convolution packs its weight, once for
+    inputs of every size, and an `nn.Sequential` runs it and a BatchNorm after it in one pass.
     """
+    if isinstance(checked(model), torch.jit.ScriptModule):
+        raise RuntimeError(
+            f"model must not be scripted or traced, got {type(model).__name__}: freeze, then script"
+        )
     with torch.inference_mode(False), torch.no_grad():
-        frozen = _copy(checked(model)).eval()
-        for layer in list(frozen.modules()):
-            _fix_weights(layer)
-        for layer in list(convert(frozen).modules()):
-            if isinstance(layer, nn.Sequential) and type(layer).forward is nn.Sequential.forward:
-                _fold_batch_norms(layer)
-        for layer in frozen.requires_grad_(False).modules():
-            swap_class(layer, FROZEN)
-            if isinstance(layer, Frozen):
+        copied = copy_of(model)
+        copied.eval()  # An overridden `train` may return anything.
+        wrapped = any("forward" in vars(layer) for layer in _python_modules(copied))
+        for layer in reversed(_python_modules(copied)):
+            if not (wrapped and _is_stored_away(layer)):
+                weights.make_plain(layer)
+        for parameter in copied.parameters():
+            parameter.requires_grad_(False)
+        layers = _python_modules(convert(copied))
+        for layer in layers:
+            if type(layer) in frozen.LAYERS:
+                _give_frozen_class(layer)
+            if isinstance(layer, frozen.Frozen):
                 layer._pack()
-    return frozen
+        for layer in filter(_can_fuse, layers):
+            _give_frozen_class(layer)
+    return copied
 
 
-def _copy(model: Model) -> Model:
-    # The hook-based norms leave a computed weight behind, which `deepcopy` refuses.
-    computed: dict[int, Any] = {
-        id(value): value.detach().clone()
-        for layer in model.modules()
-        for value in vars(layer).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    return copy.deepcopy(model, computed)
+def _give_frozen_class(layer: Any) -> None:
+    swap_class(layer, frozen.frozen_class(layer.__class__))
 
 
-def _fix_weights(layer: Any) -> None:
-    for key, hook in list(layer._forward_pre_hooks.items()):
-        if isinstance(hook, WeightNorm):
-            nn.utils.remove_weight_norm(layer, hook.name)
-        elif isinstance(hook, SpectralNorm):
-            nn.utils.remove_spectral_norm(layer, hook.name)
-        elif isinstance(hook, prune.BasePruningMethod):
-            hook.remove(layer)
-            del layer._forward_pre_hooks[key]
-    if parametrize.is_parametrized(layer):
-        # `remove_parametrizations` would edit the generated class, which the original shares.
-        values = {name: getattr(layer, name) for name in layer.parametrizations}
-        layer.__class__ = parametrize.type_before_parametrizations(layer)
-        del layer.parametrizations
-        for name, value in values.items():
-            setattr(layer, name, nn.Parameter(value, requires_grad=False))
+def _python_modules(model: nn.Module) -> list[Any]:
+    return [layer for layer in model.modules() if not isinstance(layer, torch.jit.ScriptModule)]
 
 
-def _fold_batch_norms(sequence: nn.Sequential) -> None:
-    for index, (layer, norm) in enumerate(itertools.pairwise(list(sequence))):
-        if _can_fold(layer, norm):
-            sequence[index], sequence[index + 1] = _folded(layer, norm), nn.Identity().eval()
+def _is_stored_away(layer: nn.Module) -> bool:
+    """Whether a wrapper may be keeping the tensors elsewhere, or narrowed, between calls."""
+    narrows = "forward" in vars(layer)
+    return any(each.is_meta or (narrows and each.element_size() < 4) for each in layer.parameters())
 
 
-def _can_fold(layer: Any, norm: Any) -> bool:
+def _can_fuse(sequence: Any) -> bool:
+    kind = type(sequence)
     return (
-        (type(layer) in FROZEN or isinstance(layer, Frozen))
-        and type(norm) in _BATCH_NORMS
-        and norm.running_mean is not None
-        and norm.num_features == layer.out_channels
-        and not (layer._forward_hooks or norm._forward_pre_hooks or norm._forward_hooks)
+        isinstance(sequence, nn.Sequential)
+        and kind.forward is nn.Sequential.forward
+        and not any(_SPECIAL & vars(base).keys() for base in kind.__mro__[:-1])
+        and not nn.utils.parametrize.is_parametrized(sequence)
+        and any(itertools.starmap(frozen.is_pair, itertools.pairwise(sequence)))
     )
-
-
-def _folded(layer: Any, norm: Any) -> nn.Module:
-    """A new layer, since the old one may also be used elsewhere."""
-    wide = torch.promote_types(layer.weight.dtype, torch.float32)
-    scale = (norm.running_var.to(wide) + norm.eps).rsqrt()
-    if norm.weight is not None:
-        scale = scale * norm.weight
-    bias = ((0 if layer.bias is None else layer.bias) - norm.running_mean.to(wide)) * scale
-    if norm.bias is not None:
-        bias = bias + norm.bias
-
-    folded = copy.deepcopy(layer)
-    by_group = folded.weight.unflatten(0, (layer.groups, -1))
-    by_group.mul_(scale.view(layer.groups, 1, -1, *[1] * len(layer.kernel_size)))
-    folded.bias = nn.Parameter(bias.to(layer.weight.dtype))
-    return folded
