@@ -1,8 +1,13 @@
 // Connects the CPU kernels to torch's dispatcher, allocator and thread pool.
+#include <cmath>
+
 #include "bindings/operators.h"
-#include "cpu/conv.h"
-#include "cpu/pad.h"
-#include "cpu/runtime.h"
+#include "cpu/conv/conv.h"
+#include "cpu/conv/machine.h"
+#include "cpu/pad/pad.h"
+#include "cpu/runtime/instruction_set.h"
+#include "cpu/runtime/scratch.h"
+#include "cpu/runtime/threads.h"
 
 namespace tpe {
 
@@ -25,7 +30,7 @@ struct Cpu {
 
   static constexpr auto pad = cpu::pad;
   static constexpr auto pad_adjoint = cpu::pad_adjoint;
-  void convolve(const ConvPlan& plan, const ConvData& data) { cpu::convolve(plan, data, packed); }
+  void convolve(const ConvPlan& plan, const ConvData& data) { cpu::Choice(plan, packed).run(data); }
 
   const Tensor& input;
   cpu::Packed packed;
@@ -40,17 +45,22 @@ cpu::Packed packed_bytes(const Tensor& packed, const Tensor& input) {
 
 Tensor pack(const Tensor& weight, const Indices& stride, const Indices& offset,
             const Indices& dilation, int64_t groups, const Indices& modes) {
-  // The packed form does not depend on the input, so plan for one of a single position.
   const ConvArguments arguments{stride, offset, dilation, groups, modes};
   ConvLayouts layouts{{}, layout_of(weight), {}};
   check(layouts.w.rank() > 2, "weight must have spatial axes, got shape ", layouts.w.sizes);
-  Indices sizes(layouts.w.rank(), 1);
-  sizes[1] = layouts.w.sizes[0];
+  // The packed form serves every input, so it is chosen for a typical one.
+  const Index rank = layouts.w.rank() - 2;
+  Indices sizes(rank + 2, std::lround(std::pow(cpu::machine::kTypicalPositions, 1.0 / rank)));
+  sizes[0] = 1, sizes[1] = layouts.w.sizes[0];
   layouts.x = dense_layout(sizes, false);
-  complete_layouts(Target::kY, layouts, Indices(sizes.size() - 2, 1), arguments);
+  Indices outputs(rank, 1);
+  complete_layouts(Target::kY, layouts, outputs, arguments);
+  for (Index a = 0; a < rank; ++a) outputs[a] = sizes[a + 2] * stride[a];
+  complete_layouts(Target::kY, layouts, outputs, arguments);
   const ConvPlan plan = plan_conv(Target::kY, checked_number(weight), layouts, arguments, 0);
-  Tensor packed = Cpu(weight).allocate({{cpu::packed_size(plan)}, {1}}, aoti_torch_dtype_uint8());
-  if (packed.numel() > 0) cpu::pack(plan, weight.const_data_ptr(), packed.mutable_data_ptr());
+  const cpu::Choice choice(plan, cpu::Choice::ToPack{});
+  Tensor packed = Cpu(weight).allocate({{choice.packed_bytes()}, {1}}, aoti_torch_dtype_uint8());
+  if (packed.numel() > 0) choice.pack(weight.const_data_ptr(), packed.mutable_data_ptr());
   return packed;
 }
 
@@ -72,13 +82,21 @@ Indices explain(const Tensor& input, const Tensor& weight, const std::optional<T
   const ConvArguments arguments{stride, offset, dilation, groups, modes};
   ConvLayouts layouts;
   const Number number = check_conv_transpose(input, weight, {}, output_size, arguments, layouts);
-  cpu::Explanation found;
-  if (!layouts.x.empty() && !layouts.y.empty()) {
-    found = cpu::explain(plan_conv(Target::kY, number, layouts, arguments, 0),
-                         packed ? packed_bytes(*packed, input) : cpu::Packed{});
+  const Index instruction_set = static_cast<Index>(cpu::instruction_set());
+  if (layouts.x.empty() || layouts.y.empty()) return {0, instruction_set, 0};
+  const ConvPlan plan = plan_conv(Target::kY, number, layouts, arguments, 0);
+  const cpu::Choice choice(plan, packed ? packed_bytes(*packed, input) : cpu::Packed{});
+  return {choice.algorithm(), instruction_set, choice.scratch_bytes()};
+}
+
+// The names as characters, each followed by a space, since the stable ABI leaks strings.
+Indices algorithm_names() {
+  Indices text;
+  for (std::string_view name : cpu::algorithm_names()) {
+    text.insert(text.end(), name.begin(), name.end());
+    text.push_back(' ');
   }
-  return {static_cast<Index>(found.algorithm), static_cast<Index>(cpu::instruction_set()),
-          found.scratch_bytes};
+  return text;
 }
 
 // -1 restores the usual choice. Returns the best instruction set that this machine has.
@@ -100,6 +118,8 @@ STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CPU, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CompositeExplicitAutograd, library) {
   library.impl("force", TORCH_BOX(&force));
+  library.impl("algorithm_names", TORCH_BOX(&algorithm_names));
+  library.impl("algorithms_run", TORCH_BOX(&cpu::algorithms_run));
 }
 
 }  // namespace tpe

@@ -28,4 +28,6 @@ STABLE_TORCH_LIBRARY(_torch_pad_ext, library) {
       "explain(Tensor input, Tensor weight, Tensor? packed, SymInt[] output_size, " TPE_GEOMETRY
       ") -> int[]");
   library.def("force(int instruction_set, int algorithm) -> int");
+  library.def("algorithm_names() -> int[]");
+  library.def("algorithms_run() -> int");
 }

@@ -8,9 +8,11 @@
 #include <random>
 #include <thread>
 
-#include "cpu/conv.h"
-#include "cpu/pad.h"
-#include "cpu/runtime.h"
+#include "cpu/conv/conv.h"
+#include "cpu/pad/pad.h"
+#include "cpu/runtime/instruction_set.h"
+#include "cpu/runtime/scratch.h"
+#include "cpu/runtime/threads.h"
 
 namespace tpe {
 
@@ -282,12 +284,12 @@ void check_conv(const ConvCase& c, Target target, Number number, bool channels_l
       store(of_target(c.wanted.x, c.wanted.w, c.wanted.y), layouts[target], number);
 
   const auto run = [&](Index code, cpu::Packed packed) {
-    const Index chosen = static_cast<Index>(cpu::explain(plan, packed).algorithm);
+    const cpu::Choice choice(plan, packed);
+    const Index chosen = choice.algorithm();
     if (code >= 0 && chosen != code) return;
     std::fill(got.begin(), got.end(), kUnwritten);
     if (target == Target::kW) std::fill(bias.begin(), bias.end(), kUnwritten);
-    cpu::convolve(
-        plan, {x.data(), w.data(), y.data(), target == Target::kX ? nullptr : bias.data()}, packed);
+    choice.run({x.data(), w.data(), y.data(), target == Target::kX ? nullptr : bias.data()});
     check(equal(got, wanted, number) &&
               (target != Target::kW || equal(bias, store(c.wanted.bias, row, number), number)),
           "algorithm ", chosen, " is wrong for target ", static_cast<int>(target), ", number ",
@@ -297,11 +299,12 @@ void check_conv(const ConvCase& c, Target target, Number number, bool channels_l
           " packed bytes");
     ++runs.try_emplace(chosen, 3).first->second[static_cast<int>(target)];
   };
-  const Index bytes = target == Target::kY ? cpu::packed_size(plan) : 0;
-  const cpu::Scratch<char> packed(bytes);
-  if (bytes > 0) cpu::pack(plan, w.data(), packed.get());
   for (Index code = -1; force(code); ++code) {
     run(code, {});
+    const cpu::Choice packer(plan, cpu::Choice::ToPack{});
+    const Index bytes = target == Target::kW ? 0 : packer.packed_bytes();
+    const cpu::Scratch<char> packed(bytes);
+    if (bytes > 0) packer.pack(w.data(), packed.get());
     if (bytes > 0) run(code, {packed.get(), bytes});
   }
 }
@@ -335,8 +338,7 @@ void check_convolutions() {
                 << (channels_last ? ", channels-last" : ", contiguous")
                 << ": exact runs of each algorithm for [y, x, w]:";
       for (Index code = 0; force(code); ++code) {
-        const bool applies =
-            channels_last || code != static_cast<Index>(cpu::Algorithm::kDepthwisePixels);
+        const bool applies = channels_last || cpu::algorithm_names()[code] != "depthwise_pixels";
         check(runs.count(code) > 0 || !applies, "no case reaches algorithm ", code);
         std::cout << ' ' << runs[code];
       }

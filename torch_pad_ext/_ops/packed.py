@@ -13,17 +13,8 @@ from .internals import any_autocast_enabled, is_differentiating
 _ops = torch.ops._torch_pad_ext
 _conv_transpose = _ops.conv_transpose_packed.default
 
-# In the order of csrc/cpu/conv.h and csrc/cpu/runtime.h.
-ALGORITHMS = (
-    "direct",
-    "phase_gemm",
-    "winograd",
-    "phase_rows",
-    "depthwise_channels",
-    "overlap_add",
-    "depthwise_rows",
-    "depthwise_pixels",
-)
+ALGORITHMS = tuple(bytes(_ops.algorithm_names()).decode().split())
+# In the order of csrc/cpu/runtime/instruction_set.h.
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 
 

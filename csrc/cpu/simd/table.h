@@ -11,7 +11,7 @@
 #include <array>
 #include <utility>
 
-#include "cpu/kernels.h"
+#include "cpu/simd/kernels.h"
 
 #define TPE_PRAGMA_TEXT(text) _Pragma(#text)
 #define TPE_PRAGMA(text) TPE_PRAGMA_TEXT(text)
@@ -21,16 +21,16 @@ TPE_PRAGMA(clang attribute push(__attribute__((target(TPE_TARGET))), apply_to = 
 TPE_PRAGMA(GCC target(TPE_TARGET))
 #endif
 
-#include "cpu/simd/dots.h"
-#include "cpu/simd/fold.h"
-#include "cpu/simd/gemm.h"
-#include "cpu/simd/pieces.h"
-#include "cpu/simd/pixels.h"
-#include "cpu/simd/planes.h"
-#include "cpu/simd/taps.h"
-#include "cpu/simd/terms.h"
-#include "cpu/simd/transfer.h"
-#include "cpu/simd/winograd.h"
+#include "cpu/simd/conv/col2im.h"
+#include "cpu/simd/conv/depthwise_pixels.h"
+#include "cpu/simd/conv/depthwise_rows.h"
+#include "cpu/simd/conv/dots.h"
+#include "cpu/simd/conv/gemm.h"
+#include "cpu/simd/conv/stage.h"
+#include "cpu/simd/conv/winograd.h"
+#include "cpu/simd/pad/copy.h"
+#include "cpu/simd/pad/planes.h"
+#include "cpu/simd/pad/sums.h"
 
 #if defined(TPE_TARGET) && defined(__clang__)
 #pragma clang attribute pop
@@ -39,22 +39,19 @@ TPE_PRAGMA(GCC target(TPE_TARGET))
 namespace tpe::cpu::TPE_ISA {
 
 template <class T>
-constexpr Arithmetic<T> kArithmetic{gemm<T>,           lanes<T>,           dots<T>,
-                                    winograd_input<T>, winograd_output<T>, winograd_weights<T>,
-                                    fold<T, true>,     fold<T, false>};
+constexpr MathKernels<T> kMath{gemm<T>,           lanes<T>,           dots<T>,
+                               winograd_input<T>, winograd_output<T>, winograd_weights<T>,
+                               col2im<T, true>,   col2im<T, false>};
 
 template <class S>
-constexpr Converting kConverting{read<S, Spots>, write<S, Spots>, read<S, Lines>, write<S, Lines>,
-                                 sum_taps<S>,    sum_pixels<S>,   sum_terms<S>,   sum_planes<S>};
+constexpr DtypeKernels kDtype{read<S, PixelCopy>,   write<S, PixelCopy>, read<S, PlanarCopy>,
+                              write<S, PlanarCopy>, depthwise_lines<S>,  depthwise_pixels<S>,
+                              sum_boxes<S>,         sum_planes<S>};
 
 const Kernels kKernels{
-    TPE_VECTOR_BYTES,
-    TPE_REGISTERS,
-    move_pieces<false>,
-    move_pieces<true>,
-    copy_rows,
-    kArithmetic<float>,
-    kArithmetic<double>,
-    {kConverting<float>, kConverting<double>, kConverting<BFloat16>, kConverting<Float16>}};
+    TPE_VECTOR_BYTES,   TPE_REGISTERS,
+    move_pieces<false>, move_pieces<true>,
+    copy_rows,          kMath<float>,
+    kMath<double>,      {kDtype<float>, kDtype<double>, kDtype<BFloat16>, kDtype<Float16>}};
 
 }  // namespace tpe::cpu::TPE_ISA

@@ -1,0 +1,135 @@
+// The chooser: every algorithm that applies gives an estimate, and the lowest runs.
+#include <atomic>
+
+#include "cpu/conv/conv.h"
+#include "cpu/conv/direct.h"
+#include "cpu/conv/machine.h"
+#include "cpu/runtime/instruction_set.h"
+#include "cpu/runtime/threads.h"
+
+namespace tpe::cpu {
+namespace {
+
+struct Algorithm {
+  std::string_view name;
+  std::optional<Schedule> (*schedule)(const Request&);
+};
+
+#define TPE_ENTRY(name) {#name, schedule_##name},
+constexpr Algorithm kAlgorithms[] = {TPE_CONV_ALGORITHMS(TPE_ENTRY)};
+constexpr Index kCount = std::size(kAlgorithms);
+static_assert(kAlgorithms[0].name == "direct", "The first algorithm must apply to every call.");
+
+// Packing may add this many times a weight's size in the type of its sums, or a few MiB if more.
+constexpr double kPackedGrowth = 2.5, kSmallPackedBytes = 4 << 20;
+
+// What a packed weight starts with.
+struct alignas(kCacheLine) Header {
+  Index algorithm, form, instruction_set;
+};
+
+std::atomic<Index> forced{-1}, ran{0};
+std::atomic<bool> winograd_allowed{true};
+
+}  // namespace
+
+Choice::Choice(const ConvPlan& plan, Packed packed) : plan_(plan), phases_(plan) {
+  if (packed.bytes == 0) {
+    choose(true);
+    return;
+  }
+  const Index bytes = packed.bytes - Index{sizeof(Header)};
+  check(bytes > 0 && reinterpret_cast<Index>(packed.data) % sizeof(double) == 0,
+        "packed must hold more than ", sizeof(Header), " aligned bytes, got ", packed.bytes);
+  Header header;
+  std::memcpy(&header, packed.data, sizeof header);
+  check(header.algorithm >= 0 && header.algorithm < kCount && header.form >= 0,
+        "packed must come from `pack`, got algorithm ", header.algorithm, " and form ",
+        header.form);
+  const PackedWeight weight{header.form, static_cast<const char*>(packed.data) + sizeof header,
+                            bytes};
+  const bool usable = header.instruction_set == static_cast<Index>(instruction_set());
+  choose(true, usable ? &weight : nullptr, header.algorithm);
+}
+
+Choice::Choice(const ConvPlan& plan, ToPack) : plan_(plan), phases_(plan) {
+  const double plain = static_cast<double>(sum_size(plan.number)) * plan.groups * plan.in_channels *
+                       plan.out_channels * plan.total(&ConvAxis::kernel);
+  const double most =
+      std::min<double>(std::max(kPackedGrowth * plain, kSmallPackedBytes), kMaxExtent);
+  const PackedWeight any{PackedWeight::kAnyForm, nullptr, static_cast<Index>(most)};
+  choose(true, &any);
+}
+
+Choice::Choice(const ConvPlan& plan, WithoutSpreading) : plan_(plan), phases_(plan) {
+  choose(false);
+}
+
+void Choice::choose(bool allow_spreading, const PackedWeight* packed, Index packer) {
+  const Index wanted = forced.load(std::memory_order_relaxed);
+  for (Index index = 0; index < kCount; ++index) {
+    const auto schedule = kAlgorithms[index].schedule;
+    std::optional<Schedule> offer;
+    if (packed && (packer < 0 || packer == index)) {
+      offer = schedule({plan_, phases_, packed, allow_spreading});
+      if (offer && offer->pack && packer >= 0) {
+        check(offer->packed_bytes == packed->bytes, "packed must hold ",
+              offer->packed_bytes + sizeof(Header), " bytes, got ", packed->bytes + sizeof(Header));
+      } else if (offer && offer->packed_bytes > packed->bytes) {
+        offer.reset();
+      }
+    }
+    keep_cheaper(offer, schedule({plan_, phases_, nullptr, allow_spreading}));
+    if (!offer || (offer->spreads && !allow_spreading)) continue;
+    if (index == 0 || index == wanted || offer->cycles < best_.cycles) {
+      algorithm_ = index, best_ = std::move(*offer);
+    }
+    if (index == wanted || (wanted < 0 && index == 0 && best_.cycles < machine::kPlanningCycles)) {
+      return;
+    }
+  }
+}
+
+// Two things depart from the direct sum, and only by turning a finite result into one that is not:
+// some algorithms spread any infinity or NaN to other results, and the zeros around a tile turn
+// such a factor into NaN. So finite results stand, and only the others need another look.
+void Choice::run(const ConvData& data) const {
+  if (!(ran.load(std::memory_order_relaxed) >> algorithm_ & 1)) ran |= Index{1} << algorithm_;
+  if (best_.run(data)) return;
+  if (!is_factor_finite(plan_, data)) {
+    convolve_directly(plan_, data, Results::kNonFinite);
+  } else if (best_.spreads) {
+    Choice(plan_, WithoutSpreading{}).best_.run(data);
+  }
+}
+
+Index Choice::scratch_bytes() const {
+  return static_cast<Index>(threads_for(best_.cycles) * best_.thread_bytes + best_.shared_bytes);
+}
+
+Index Choice::packed_bytes() const { return best_.pack ? sizeof(Header) + best_.packed_bytes : 0; }
+
+void Choice::pack(const void* weight, void* packed) const {
+  const Index fields[] = {algorithm_, best_.form, static_cast<Index>(instruction_set())};
+  std::memset(packed, 0, sizeof(Header));
+  std::memcpy(packed, fields, sizeof fields);
+  best_.pack(weight, static_cast<char*>(packed) + sizeof(Header));
+}
+
+std::vector<std::string_view> algorithm_names() {
+  std::vector<std::string_view> names;
+  for (const Algorithm& algorithm : kAlgorithms) names.push_back(algorithm.name);
+  return names;
+}
+
+bool is_winograd_allowed() { return winograd_allowed; }
+void allow_winograd(bool allowed) { winograd_allowed = allowed; }
+
+void force_algorithm(Index code) {
+  check(code < kCount, "there is no algorithm ", code);
+  forced = code;
+}
+
+Index algorithms_run() { return ran.exchange(0); }
+
+}  // namespace tpe::cpu

@@ -1,0 +1,175 @@
+#include "cpu/conv/direct.h"
+
+#include <cmath>
+
+#include "cpu/conv/algorithm.h"
+#include "cpu/conv/bias.h"
+#include "cpu/conv/live_terms.h"
+#include "cpu/conv/machine.h"
+#include "cpu/conv/tiling.h"
+
+namespace tpe::cpu {
+namespace {
+
+template <class S>
+class Direct {
+ public:
+  Direct(const ConvPlan& plan, const ConvData& data, Results results)
+      : plan_(plan),
+        results_(results),
+        x_(static_cast<S*>(data.x)),
+        w_(static_cast<S*>(data.w)),
+        y_(static_cast<S*>(data.y)),
+        bias_(static_cast<const S*>(data.bias)) {}
+
+  // A task is all channels of one group, at one position of the target.
+  void run(Index begin, Index end) {
+    const auto size = target_size(plan_.target);
+    const auto stride = plan_.target == Target::kY   ? &ConvAxis::y_stride
+                        : plan_.target == Target::kX ? &ConvAxis::x_stride
+                                                     : &ConvAxis::w_stride;
+    Extents index{};
+    Index group = begin, at = 0;
+    for (int a = plan_.rank - 1; a >= 0; group /= plan_.axes[a--].*size) {
+      index[a] = group % plan_.axes[a].*size;
+      at += index[a] * plan_.axes[a].*stride;
+      terms_[a] = terms_of(plan_.target, plan_.axes[a], index[a]);
+    }
+    for (Index task = begin; task < end; ++task) {
+      run_position(group, at);
+      int a = plan_.rank - 1;
+      for (; a >= 0; --a) {
+        const ConvAxis& axis = plan_.axes[a];
+        const Index next = index[a] + 1 < axis.*size ? index[a] + 1 : 0;
+        at += (next - std::exchange(index[a], next)) * axis.*stride;
+        terms_[a] = terms_of(plan_.target, axis, next);
+        if (next > 0) break;
+      }
+      group += a < 0;
+    }
+  }
+
+ private:
+  void run_position(Index group, Index at) {
+    const Target target = plan_.target;
+    for (Index ci = 0; ci < (target == Target::kY ? 1 : plan_.in_channels); ++ci) {
+      for (Index co = 0; co < (target == Target::kX ? 1 : plan_.out_channels); ++co) {
+        const Index in = group * plan_.in_channels + ci, out = group * plan_.out_channels + co;
+        const Index x = in * plan_.x_channel_stride, y = out * plan_.y_channel_stride;
+        const Index w = in * plan_.w_in_stride + co * plan_.w_out_stride;
+        S& result = (target == Target::kY ? y_ + y : target == Target::kX ? x_ + x : w_ + w)[at];
+        if (results_ == Results::kNonFinite && std::isfinite(widen(result))) continue;
+        double total = sum(0, x, w, y);
+        if (target == Target::kY && bias_) total += widen(bias_[out * plan_.bias_stride]);
+        result = narrow<S>(static_cast<Sum<S>>(total));
+      }
+    }
+  }
+
+  static double product(const S* a, Index a_step, const S* b, Index b_step, Index count) {
+    double total = 0;
+    for (Index i = 0; i < count && !std::isnan(total); ++i)
+      total += double{widen(a[i * a_step])} * widen(b[i * b_step]);
+    return total;
+  }
+
+  double sum(int a, Index x, Index w, Index y) const {
+    const ConvAxis& axis = plan_.axes[a];
+    const Terms& terms = terms_[a];
+    double total = 0;
+    // Stopping at a NaN keeps a diverged model from crawling.
+    for (Index t = 0; t < terms.count && !std::isnan(total); ++t) {
+      const Index i = source_of(axis.mode, axis.in_size, terms.i + t * terms.i_step);
+      const Index xt = x + i * axis.x_stride, wt = w + (terms.k + t * terms.k_step) * axis.w_stride;
+      const Index yt = y + (terms.o + t * terms.o_step) * axis.y_stride;
+      if (a + 1 < plan_.rank) {
+        total += sum(a + 1, xt, wt, yt);
+      } else if (plan_.target == Target::kY) {
+        total +=
+            product(x_ + xt, plan_.x_channel_stride, w_ + wt, plan_.w_in_stride, plan_.in_channels);
+      } else if (plan_.target == Target::kX) {
+        total += product(y_ + yt, plan_.y_channel_stride, w_ + wt, plan_.w_out_stride,
+                         plan_.out_channels);
+      } else {
+        total += product(x_ + xt, 0, y_ + yt, 0, 1);
+      }
+    }
+    return total;
+  }
+
+  const ConvPlan& plan_;
+  const Results results_;
+  S *x_, *w_, *y_;
+  const S* bias_;
+  Terms terms_[kMaxConvAxes];
+};
+
+template <class S>
+bool is_channel_finite(const ConvPlan& plan, const S* data, Index ConvAxis::* size,
+                       Index ConvAxis::* stride) {
+  Extents sizes{}, strides{};
+  for (int a = 0; a < plan.rank; ++a) {
+    sizes[a] = plan.axes[a].*size;
+    strides[a] = plan.axes[a].*stride;
+  }
+  bool finite = true;
+  for_each_index(plan.rank, sizes.data(), strides.data(), strides.data(), 0, 0,
+                 [&](Index at, Index) { finite &= std::isfinite(widen(data[at])); });
+  return finite;
+}
+
+double direct_cycles(const ConvPlan& plan) {
+  using namespace machine::direct;
+  double pairs = plan.groups, positions = plan.groups;
+  for (int a = 0; a < plan.rank; ++a) {
+    const ConvAxis& axis = plan.axes[a];
+    pairs *= static_cast<double>(axis.kernel) *
+             lesser(axis.end - axis.begin, ceil_div(axis.out_size, axis.stride));
+    positions *= axis.*target_size(plan.target);
+  }
+  const double in = plan.in_channels, out = plan.out_channels;
+  const double sums = plan.target == Target::kY ? out : plan.target == Target::kX ? in : in * out;
+  return pairs * (kTermCycles * in * out + kTapCycles * sums) +
+         positions * (kPositionCycles + kAxisCycles * plan.rank * sums);
+}
+
+}  // namespace
+
+std::optional<Schedule> schedule_direct(const Request& request) {
+  return Schedule{direct_cycles(request.plan), 0, 0, [&plan = request.plan](const ConvData& data) {
+                    convolve_directly(plan, data, Results::kAll);
+                    return true;
+                  }};
+}
+
+void convolve_directly(const ConvPlan& plan, const ConvData& data, Results results) {
+  const Index positions = plan.total(target_size(plan.target));
+  with_number(plan.number, [&](auto zero) {
+    parallel(plan.groups * positions, threads_for(direct_cycles(plan)),
+             [&](Index begin, Index end) {
+               Direct<decltype(zero)>(plan, data, results).run(begin, end);
+             });
+  });
+  if (plan.target == Target::kW && data.bias && results == Results::kAll) sum_bias(plan, data);
+}
+
+bool is_factor_finite(const ConvPlan& plan, const ConvData& data) {
+  return with_number(plan.number, [&](auto zero) {
+    using S = decltype(zero);
+    bool finite = true;
+    for (Index in = 0; in < plan.groups * plan.in_channels && finite; ++in) {
+      if (plan.target == Target::kW) {
+        const S* x = static_cast<const S*>(data.x) + in * plan.x_channel_stride;
+        finite = is_channel_finite(plan, x, &ConvAxis::in_size, &ConvAxis::x_stride);
+        continue;
+      }
+      for (Index co = 0; co < plan.out_channels; ++co) {
+        const S* w = static_cast<const S*>(data.w) + in * plan.w_in_stride + co * plan.w_out_stride;
+        finite &= is_channel_finite(plan, w, &ConvAxis::kernel, &ConvAxis::w_stride);
+      }
+    }
+    return finite;
+  });
+}
+
+}  // namespace tpe::cpu

@@ -1,0 +1,20 @@
+// The direct sum, in scalar code: for any geometry, with no scratch, and never multiplying by a
+// zero that is not in the data. It serves tiny problems, and those that nothing else can take.
+//
+// For each result it lists the live terms of plan/conv.h's sum on every axis (live_terms.h), adds
+// them up in float64, and rounds once.
+#pragma once
+
+#include "plan/conv.h"
+
+namespace tpe::cpu {
+
+// Which results to compute. With kNonFinite the target holds another algorithm's already.
+enum class Results { kAll, kNonFinite };
+
+void convolve_directly(const ConvPlan& plan, const ConvData& data, Results results);
+
+// Whether x (for kW) or w (for the others) is free of infinities and NaNs.
+bool is_factor_finite(const ConvPlan& plan, const ConvData& data);
+
+}  // namespace tpe::cpu

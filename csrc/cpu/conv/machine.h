@@ -1,0 +1,112 @@
+// What the chooser assumes about a processor. Every tuning constant of the convolutions is here.
+//
+// A cycle is that of one core that does two vector multiply-adds in each. The figures are fitted to
+// `python -m benchmarks.algorithms`. None depends on the number of threads, so neither do the
+// choice of algorithm and the result.
+#pragma once
+
+#include "plan/common.h"
+
+namespace tpe::cpu::machine {
+
+// Memory.
+constexpr double kFarByteCycles = 0.2;     // From beyond a core's caches, with the wait not hidden.
+constexpr double kMaxTileBytes = 8 << 20;  // No thread's tiles may exceed this.
+
+// Below this the direct sum is over before another algorithm is planned.
+constexpr double kPlanningCycles = 30000;
+// A weight is packed ahead in the form that suits an input of about this many positions.
+constexpr double kTypicalPositions = 16384;
+
+// Work in one task, or in two or three, leaves cores idle on any machine.
+constexpr double kParallelCycles = 2e5, kOneTaskPenalty = 2, kFewTasksPenalty = 1.25;
+
+namespace gemm {
+constexpr double kIssuedPerCycle = 3.5, kLoopInstructions = 3, kLatencyCycles = 4;
+constexpr double kSplitLoadCycles = 0.3;  // Extra, for a vector of B that straddles cache lines.
+constexpr double kRangeCycles = 4, kCallCycles = 20, kStoreCycles = 1.5;
+constexpr Index kIndirectRows = 8, kAdjacentRows = 12;  // The most in a register tile.
+}  // namespace gemm
+
+namespace dots {
+constexpr double kSumCycles = 0.8, kRangeCycles = 8, kReduceCycles = 5;
+}
+
+namespace staging {
+constexpr double kShuffleCycles = 3;  // For each vector of a transposition, beside its rounds.
+constexpr double kScalarCycles = 2, kStridedCycles = 3;  // For each element.
+constexpr double kPixelCycles = 4, kVectorCycles = 2;
+constexpr double kPixelLineCycles = 30, kPlanarLineCycles = 60, kPhaseCycles = 8;
+// Starting a line of the last axis costs about as much as moving this many positions.
+constexpr double kLinePositions = 64;
+}  // namespace staging
+
+namespace direct {
+constexpr double kTermCycles = 3, kTapCycles = 12, kPositionCycles = 80, kAxisCycles = 15;
+}
+
+namespace bias {
+constexpr double kElementCycles = 0.5;
+}
+
+namespace polyphase {
+// A block of weights, a source tile and the results share the second-level cache.
+constexpr Index kWeightBlockBytes = 256 << 10;
+constexpr double kTileBytes = 288 << 10, kHeldBytes = 384 << 10;
+constexpr double kStreamingTiles = 2, kPlanarTiles = 1.5, kHaloTiles = 8;  // Times kTileBytes.
+// Blocks of fewer weights than this do best when their tiles stay in the first-level cache.
+constexpr double kLightWeights = 128, kLightTileBytes = 28 << 10;
+// The most channels in a block: of results, of a weight gradient's columns, and of the sum.
+constexpr Index kResultChannels = 64, kGradientChannels = 128, kDepthChannels = 256;
+constexpr Index kLeastGradientRows = 48, kNarrowChannels = 32;
+constexpr double kMostPlanes = 128;
+// A weight gradient's partial sums: their total size, and the tasks that they aim for.
+constexpr double kPartialBytes = 4 << 20, kSplitTasks = 64, kSplitPositions = 256;
+
+constexpr double kSetupCycles = 6000, kStoreCycles = 100, kShiftCycles = 40, kPhaseCycles = 2;
+// A planar tile of up to this many planes is loaded from the first-level cache.
+constexpr Index kNearPlanes = 32;
+constexpr double kNearLoadCycles = 1.2, kFarLoadCycles = 2.5;
+// From this many rows on, a planar product's weights leave the first-level cache.
+constexpr Index kManyRows = 16;
+constexpr double kManyRowsPenalty = 1.15;
+// Packing, for each byte: by single elements, by whole transposed blocks, and by blocks that a
+// row's taps only part fill (to be divided by the taps). Then for each row.
+constexpr double kScalarPackCycles = 0.6, kPackCycles = 0.15, kPartPackCycles = 2.2;
+constexpr double kPackRowCycles = 4;
+// The share of a far byte's wait that shows: on each pass over the weights, and on the first pass
+// over ones that were packed long ago.
+constexpr double kStreamWait = 0.4, kColdWait = 0.6;
+}  // namespace polyphase
+
+namespace depthwise_rows {
+// Small enough for the first-level cache, and large enough that little of it is halo.
+constexpr double kTileBytes = 32 << 10, kHaloTiles = 32;
+constexpr Index kMaxGroupWeights = 4096;
+constexpr double kSetupCycles = 5000, kTaskCycles = 150, kLineCycles = 20;
+constexpr double kLoadCycles = 1.2, kTapCycles = 2;
+}  // namespace depthwise_rows
+
+namespace depthwise_pixels {
+// A block's results. The few source lines that neighbouring lines share then stay in the cache.
+constexpr Index kBlockBytes = 64 << 10, kBlockTaps = 2048;
+constexpr double kSetupCycles = 3000, kTaskCycles = 100, kWeightByteCycles = 0.25;
+constexpr double kStoreCycles = 2, kPixelCycles = 8, kTapCycles = 2;
+}  // namespace depthwise_pixels
+
+namespace overlap_add {
+constexpr Index kPanelBytes = 256 << 10;
+constexpr double kTileBytes = 2 << 20;
+// Up to this many positions, the product waits for memory, and a copy of the weight cannot pay.
+constexpr double kFewPositions = 24;
+// With few positions, a short panel reads few enough rows at once for the hardware to prefetch.
+constexpr Index kShortPanelRows = 16;
+constexpr Index kWideColumns = 1024, kColumns = 512, kNarrowColumns = 256, kLeastColumns = 128;
+constexpr Index kWantedBlocks = 8, kFewResultChannels = 64, kResultChannels = 128;
+constexpr double kSetupCycles = 6000, kTileCycles = 500, kRunCycles = 3, kVectorCycles = 2;
+// Measured times over the plain estimates.
+constexpr double kCol2ImScale = 1.6, kStagingScale = 1.5, kDotsScale = 0.85, kGemmScale = 1.1;
+constexpr double kTransposeByteCycles = 0.2, kCopyByteCycles = 0.04;
+}  // namespace overlap_add
+
+}  // namespace tpe::cpu::machine

@@ -1,0 +1,180 @@
+#include "cpu/conv/phases.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/conv/machine.h"
+
+namespace tpe::cpu {
+namespace {
+
+// The same on one axis, where a family's shifts are evenly spaced.
+struct AxisPhases {
+  struct Family {
+    Index first, shifts, members;
+  };
+  struct Tap {
+    Index phase, shift;  // The second counts within the family.
+  };
+
+  AxisPhases(const ConvAxis& axis, Index anchor, bool paired)
+      : spacing(axis.dilation / std::gcd(axis.stride, axis.dilation)), taps(axis.kernel) {
+    std::vector<Family> own(axis.stride, Family{0, 0, 0});
+    for (Index k = 0; k < axis.kernel; ++k) {
+      const Index at = k * axis.dilation - axis.offset + anchor, shift = floor_div(at, axis.stride);
+      Family& family = own[at - shift * axis.stride];
+      if (family.shifts == 0) family.first = shift;
+      taps[k] = {at - shift * axis.stride, family.shifts++};
+    }
+    phases.reserve(axis.stride);
+    for (Family& family : own) {
+      if (paired) family.shifts = 2;
+      auto found = std::find_if(families.begin(), families.end(), [&](const Family& other) {
+        return other.first == family.first && other.shifts == family.shifts;
+      });
+      if (found == families.end()) found = families.insert(found, family);
+      phases.push_back({found - families.begin(), found->members++});
+    }
+  }
+
+  Index spacing;
+  std::vector<Family> families;
+  std::vector<Phases::Member> phases;
+  std::vector<Tap> taps;
+};
+
+// The phases of the axes so far, times those of axis `a`.
+void add_axis(Phases& all, int a, const AxisPhases& axis) {
+  const Index kinds = axis.families.size();
+  std::vector<Phases::Family> families;
+  std::vector<Phases::Shift> shifts;
+  families.reserve(all.families.size() * kinds);
+  for (const Phases::Family& outer : all.families) {
+    for (const AxisPhases::Family& inner : axis.families) {
+      const Index family = families.size(), first = shifts.size();
+      families.push_back({outer.members * inner.members, first, outer.shifts * inner.shifts});
+      for (Index j = 0; j < outer.shifts * inner.shifts; ++j) {
+        shifts.push_back({all.shifts[outer.first_shift + j / inner.shifts].by, family});
+        shifts.back().by[a] = inner.first + j % inner.shifts * axis.spacing;
+      }
+    }
+  }
+
+  std::vector<Phases::Member> phases, taps;
+  phases.reserve(all.phases.size() * axis.phases.size());
+  taps.reserve(all.taps.size() * axis.taps.size());
+  for (const Phases::Member& outer : all.phases) {
+    for (const Phases::Member& inner : axis.phases) {
+      phases.push_back({outer.of * kinds + inner.of,
+                        outer.index * axis.families[inner.of].members + inner.index});
+    }
+  }
+  for (const Phases::Member& outer : all.taps) {
+    const Index family = all.shifts[outer.of].family;
+    const Index shift = outer.of - all.families[family].first_shift;
+    for (const AxisPhases::Tap& tap : axis.taps) {
+      const Phases::Member& inner = axis.phases[tap.phase];
+      const AxisPhases::Family& kind = axis.families[inner.of];
+      taps.push_back(
+          {families[family * kinds + inner.of].first_shift + shift * kind.shifts + tap.shift,
+           outer.index * kind.members + inner.index});
+    }
+  }
+  all.families = std::move(families);
+  all.shifts = std::move(shifts);
+  all.phases = std::move(phases);
+  all.taps = std::move(taps);
+}
+
+bool has_modest_tables(const ConvPlan& plan) {
+  constexpr double kMaxPhases = 4096, kMaxTaps = 16384;
+  double phases = 1, taps = 1, halo = 1;
+  for (int a = 0; a < plan.rank; ++a) {
+    phases *= plan.axes[a].stride;
+    taps *= plan.axes[a].kernel;
+    halo *= plan.axes[a].reach() / plan.axes[a].stride + 1;
+  }
+  return phases <= kMaxPhases && taps <= kMaxTaps &&
+         halo * phases * sizeof(float) <= machine::kMaxTileBytes;
+}
+
+}  // namespace
+
+const Phases* PhaseSplits::shared() const {
+  if (!shared_ && has_modest_tables(plan_)) shared_.emplace(plan_, Phases::Numbering::kShared);
+  return shared_ ? &*shared_ : nullptr;
+}
+
+const Phases* PhaseSplits::tight() const {
+  if (!shared() || shared_->anchor == Extents{}) return shared();
+  return tight_ ? &*tight_ : &tight_.emplace(plan_, Phases::Numbering::kTight);
+}
+
+const Phases* PhaseSplits::paired() const {
+  if (!shared() || std::none_of(plan_.axes, plan_.axes + plan_.rank, Phases::can_pair)) return {};
+  return paired_ ? &*paired_ : &paired_.emplace(plan_, Phases::Numbering::kPaired);
+}
+
+Phases::Phases(const ConvPlan& plan, Numbering numbering)
+    : rank(plan.rank), families{{1, 0, 1}}, shifts{{{}, 0}}, phases{{0, 0}}, taps{{0, 0}} {
+  for (int a = plan.rank - 1; numbering == Numbering::kPaired && a > 0 && paired_axes < 2; --a) {
+    if (can_pair(plan.axes[a])) paired_axis[paired_axes++] = a;
+  }
+  for (int a = 1; a < plan.rank; ++a) {
+    const ConvAxis& axis = plan.axes[a];
+    anchor[a] = numbering == Numbering::kTight ? 0 : floor_mod(axis.offset, axis.stride);
+    low[a] = floor_div(anchor[a] - axis.offset, axis.stride);
+    high[a] = floor_div(anchor[a] - axis.offset + axis.reach() - 1, axis.stride);
+    add_axis(*this, a, AxisPhases(axis, anchor[a], a == paired_axis[0] || a == paired_axis[1]));
+  }
+  for (const Family& family : families) {
+    largest_family = greater(largest_family, family.members);
+    tap_slots += family.members * family.shifts;
+  }
+}
+
+Tiling Phases::tiling(const ConvPlan& plan, const Extents& unit) const {
+  Extents extent{}, halo{};
+  for (int a = 0; a < rank; ++a) {
+    const ConvAxis& axis = plan.axes[a];
+    extent[a] =
+        plan.target == Target::kX ? axis.in_size : ceil_div(axis.out_size + anchor[a], axis.stride);
+    halo[a] = high[a] - low[a];
+  }
+  return {rank, extent, halo, unit};
+}
+
+double Phases::least_positions() const {
+  double positions = 1;
+  for (int a = 0; a < rank; ++a) positions *= 1 + 2.0 * (high[a] - low[a]);
+  return positions;
+}
+
+Box Phases::source_box(Box box, bool from_y) const {
+  for (int a = 0; a < rank; ++a) {
+    box.begin[a] += from_y ? low[a] : -high[a];
+    box.size[a] += high[a] - low[a];
+  }
+  return box;
+}
+
+Extents Phases::displacement(const Shift& shift, bool from_y) const {
+  Extents by{};
+  for (int a = 0; a < rank; ++a) by[a] = from_y ? shift.by[a] - low[a] : high[a] - shift.by[a];
+  return by;
+}
+
+Indices Phases::tap_phases() const {
+  Indices first_member{0}, phase_of(phases.size()), result;
+  for (const Family& family : families)
+    first_member.push_back(first_member.back() + family.members);
+  for (size_t p = 0; p < phases.size(); ++p)
+    phase_of[first_member[phases[p].of] + phases[p].index] = p;
+  result.reserve(taps.size());
+  for (const Member& tap : taps) {
+    result.push_back(phase_of[first_member[shifts[tap.of].family] + tap.index]);
+  }
+  return result;
+}
+
+}  // namespace tpe::cpu

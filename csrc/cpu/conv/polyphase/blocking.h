@@ -1,0 +1,95 @@
+// How the polyphase algorithms cut a convolution into blocks of channels and tiles of positions.
+#pragma once
+
+#include <optional>
+
+#include "cpu/conv/phases.h"
+#include "cpu/conv/stage.h"
+
+namespace tpe::cpu {
+
+// What a vector holds. Tiles are planar for kPositions, and otherwise channels-last.
+enum class Lanes { kChannels, kPositions, kGroups };
+
+// What decides the packed weights' form. It does not depend on the input.
+struct PhaseBlocks {
+  Lanes lanes;
+  const Phases* phases;
+  // For kGroups, a block of groups stands in for a group, and both blocks are its size.
+  Index groups, in_block, out_block, in_blocks, out_blocks;
+  bool transposed;      // The weights' columns are input channels.
+  Indices family_slot;  // Where each family starts in a row of y.
+  Index y_slots;
+
+  // Columns of a family whose weights are not all zero at one of Winograd's points. A missing tap
+  // leaves one point of its axis zero, so there are four kinds of point.
+  struct Columns {
+    Index family, first, count;
+  };
+  std::vector<Columns> runs[4];
+  int zero_point;  // On each axis.
+  const std::vector<Columns>& runs_at(Index point) const {
+    return runs[(point % 4 == zero_point) + 2 * (point / 4 == zero_point && winograd_axes() == 2)];
+  }
+
+  int winograd_axes() const { return phases->paired_axes; }
+
+  bool planar() const { return lanes == Lanes::kPositions; }
+  bool across_groups() const { return lanes == Lanes::kGroups; }
+  // Whether an infinity or a NaN in any operand can reach results that it has no term in.
+  bool spreads(Target target) const {
+    return winograd_axes() > 0 || (planar() && target == Target::kW);
+  }
+  Index points() const { return Index{1} << 2 * winograd_axes(); }
+  Index count() const { return groups * in_blocks * out_blocks; }
+  Index width(Index family) const { return phases->families[family].members * out_block; }
+};
+
+// Empty where the algorithm does not apply.
+std::optional<PhaseBlocks> phase_blocks(const ConvPlan& plan, const Phases& phases, Lanes lanes);
+
+// A block's channels in x or in y.
+struct ChannelRange {
+  Index first, count;
+};
+ChannelRange x_channels(const ConvPlan& plan, const PhaseBlocks& blocks, Index group, Index block);
+ChannelRange y_channels(const ConvPlan& plan, const PhaseBlocks& blocks, Index group, Index block);
+
+struct PhaseBlocking {
+  PhaseBlocks blocks;
+  Tiling tiling;      // Of x for kX, and otherwise of y's positions q.
+  Index held = 1;     // Result blocks whose sums a thread keeps while it goes through the source.
+  Index splits = 1;   // For kW: parts of the positions that are summed separately.
+  double cycles = 0;  // Estimated.
+  double bytes = 0;   // Of one thread's scratch.
+  double weight_bytes = 0;
+  bool streams = false;  // The weights are too large to stay in a core's own caches.
+};
+
+// `prepacked` leaves the packing out of the estimate.
+std::optional<PhaseBlocking> phase_blocking(const ConvPlan& plan, PhaseBlocks blocks,
+                                            bool prepacked);
+
+// The tiles of x and y, and how a box of results maps to the box that it is computed from.
+struct PhaseTiles {
+  PhaseTiles(const ConvPlan& plan, const PhaseBlocking& blocking, const Tiling& tiling);
+
+  Box source_box(const Box& box) const { return phases.source_box(box, from_y); }
+  Extents displacement(const Phases::Shift& shift) const {
+    return phases.displacement(shift, from_y);
+  }
+
+  const Phases& phases;
+  const int rank;
+  const bool from_y;
+  const TensorView x, y;
+  Indices phase_slots;
+  TileLayout x_tile, y_tile;
+};
+
+// These run the blocking, and return whether every result was finite.
+bool apply_phases(const ConvPlan& plan, const PhaseBlocking& blocking, const ConvData& data,
+                  const void* packed);
+bool sum_phases(const ConvPlan& plan, const PhaseBlocking& blocking, const ConvData& data);
+
+}  // namespace tpe::cpu

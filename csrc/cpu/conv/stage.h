@@ -1,0 +1,126 @@
+// Copies boxes of x or y to and from tiles of float or double. Dtypes, strides, layouts and
+// boundary modes all end here, so the multiplying kernels know none of them.
+#pragma once
+
+#include "cpu/conv/tiling.h"
+#include "cpu/runtime/instruction_set.h"
+#include "cpu/runtime/scratch.h"
+#include "cpu/runtime/threads.h"
+
+namespace tpe::cpu {
+
+// A tensor as a tile sees it: phase r of position q is element q * phases + r - anchor. Elements
+// outside [begin, end) are holes, which read as zero and are not written.
+struct TensorView {
+  struct Axis {
+    Index size, stride, phases, anchor, begin, end;
+    Mode mode;
+  };
+  int rank;
+  Axis axes[kMaxConvAxes];
+  Index channel_stride;
+  Number number;
+};
+
+TensorView x_view(const ConvPlan& plan);
+TensorView y_view(const ConvPlan& plan);  // With one phase.
+TensorView y_view(const ConvPlan& plan, const Extents& anchor);
+
+// Element (q, r, channel) lies at q . pitch + phases[r] + channel * (planar ? plane : 1).
+struct TileLayout {
+  bool planar;
+  Index plane;
+  Extents pitch;
+  Indices phases;
+  Index size;
+};
+
+// Vectors of up to this many elements fit the rows and planes of a tile.
+constexpr Index kRowUnit = 16;
+
+// Rounds up to whole vectors, avoiding lengths that map many rows to the same cache sets.
+inline Index padded_row(Index length) {
+  length = round_up(length, kRowUnit);
+  return length % 128 == 0 ? length + kRowUnit : length;
+}
+
+// A tile with `slots` values for each position.
+TileLayout tile_layout(bool planar, int rank, const Extents& size, Index slots,
+                       Indices phase_slots = {0});
+
+// Roughly the cycles that it takes to move one box of `channels` channels, memory aside.
+double staging_cycles(const TensorView& view, bool planar, const Extents& size, Index channels);
+
+// Adds a position, or `count` that are `stride` apart, to a list of runs.
+inline void extend_runs(std::vector<Run>& runs, Index tensor, Index count, Index stride) {
+  if (!runs.empty() && runs.back().tensor + runs.back().count * stride == tensor) {
+    runs.back().count += count;
+  } else {
+    runs.push_back({tensor, count});
+  }
+}
+
+// Where the elements of one box lie in the tensor and in the tile.
+class TileMap {
+ public:
+  TileMap(const TensorView& view, const TileLayout& layout) : view_(&view), layout_(&layout) {}
+
+  void move_to(const Box& box);
+  void read(const void* tensor, Index first_channel, Index channels, void* tile) const;
+  // Returns whether every value was finite.
+  bool write(void* tensor, Index first_channel, Index channels, const void* tile) const;
+
+  // The part of the box that is no hole, relative to its corner. Equal for boxes with equal holes.
+  const Box& filled() const { return filled_; }
+  bool has_holes() const { return has_holes_; }
+  // In bytes. The lists count from there.
+  Index channel_offset(Index channel) const;
+  const std::vector<Line>& lines() const { return lines_; }  // Of a planar tile.
+
+ private:
+  void add_axis(const Box& box, int a, Index tensor, Index tile, Index table);
+  void add_line(Index tensor, Index count, Index tile, Index phase, Index table);
+  PixelCopy pixel_copy(Index channels) const;
+  PlanarCopy lines(Index channels) const;
+
+  const TensorView* view_;
+  const TileLayout* layout_;
+  Box filled_{};
+  Extents size_{};
+  Index origin_ = 0;
+  bool has_holes_ = false, extended_ = false;
+  std::vector<Run> runs_;
+  Indices places_;
+  std::vector<Line> lines_;
+};
+
+// A tile that is read into. It is cleared only when the holes move.
+template <class T>
+class SourceTile {
+ public:
+  explicit SourceTile(const TileLayout& layout) : size_(layout.size), data_(layout.size) {}
+
+  // With `all_around`, what lies outside a short box is zero too.
+  void read(const TileMap& region, const void* tensor, Index first_channel, Index channels,
+            bool all_around = false) {
+    const Box& filled = region.filled();
+    clear_around_ &= filled.begin == filled_.begin && filled.size == filled_.size;
+    if (channels_ == 0 || channels < channels_ ||
+        ((all_around || region.has_holes()) && !clear_around_)) {
+      std::fill_n(data_.get(), size_, T{});
+      clear_around_ = true;
+    }
+    filled_ = filled;
+    channels_ = channels;
+    region.read(tensor, first_channel, channels, data_.get());
+  }
+  T* get() const { return data_.get(); }
+
+ private:
+  Index size_, channels_ = 0;
+  Box filled_{};
+  bool clear_around_ = false;  // Whether all but `filled_` is zero.
+  Scratch<T> data_;
+};
+
+}  // namespace tpe::cpu

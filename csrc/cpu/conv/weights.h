@@ -1,0 +1,50 @@
+// Moves a weight's taps to and from the arrays that the algorithms multiply by.
+#pragma once
+
+#include "cpu/conv/stage.h"
+
+namespace tpe::cpu {
+
+// Where each tap lies in the weight, in row-major order.
+Indices tap_offsets(const ConvPlan& plan);
+
+// A weight as rows of taps, along one of its two channel axes. The other one's channels go side by
+// side in the array, from `place(row, tap)` on.
+class TapMap {
+ public:
+  TapMap() = default;
+
+  template <class Place>
+  TapMap(Number number, const Indices& taps, Index rows, Index row_stride, Index channel_stride,
+         const Place& place)
+      : number_(number),
+        taps_(taps.size()),
+        tap_stride_(taps_ > 1 ? taps[1] : row_stride),
+        channel_stride_(channel_stride),
+        places_(rows * taps_) {
+    std::vector<Run> row_runs;
+    for (Index offset : taps) extend_runs(row_runs, offset, 1, tap_stride_);
+    for (Index row = 0; row < rows; ++row) {
+      for (const Run& run : row_runs) {
+        extend_runs(runs_, row * row_stride + run.tensor, run.count, tap_stride_);
+      }
+      for (Index tap = 0; tap < taps_; ++tap) places_[row * taps_ + tap] = place(row, tap);
+    }
+  }
+
+  // These move the first `rows` rows of `channels` channels, from element `first` of the weight.
+  void read(const void* weight, Index first, Index rows, Index channels, void* array) const;
+  // Returns whether every value was finite.
+  bool write(void* weight, Index first, Index rows, Index channels, const void* array) const;
+
+ private:
+  template <class Move>
+  void for_rows(Index rows, Index channels, const Move& move) const;
+
+  Number number_{};
+  Index taps_ = 0, tap_stride_ = 0, channel_stride_ = 0;
+  std::vector<Run> runs_;
+  Indices places_;
+};
+
+}  // namespace tpe::cpu

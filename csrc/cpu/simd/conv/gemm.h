@@ -1,0 +1,158 @@
+// The register-tiled product behind every convolution algorithm.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace tpe::cpu::TPE_ISA {
+
+// Where a Gemm's A operand comes from.
+enum class Operand { kRows, kAdjacent, kLanes };
+
+// The best tile is 6 x 4 with 32 registers and 6 x 2 with 16. Wider ones are for few rows.
+constexpr int kBestVectors = TPE_REGISTERS / 8;
+constexpr int max_vectors(Operand operand) {
+  return operand == Operand::kAdjacent ? 2 * kBestVectors : TPE_REGISTERS == 32 ? 4 : 3;
+}
+
+// A tile needs rows * vectors sums, the vectors of B, and one register for A. Separate rows also
+// need an address register each, which allows eight.
+constexpr int max_rows(Operand operand, int vectors) {
+  constexpr int kFree = TPE_REGISTERS - 1;  // A table, since a division would cost a whole tile.
+  constexpr int kRows[] = {kFree,     kFree / 2, kFree / 3, kFree / 4,
+                           kFree / 5, kFree / 6, kFree / 7, kFree / 8};
+  return std::min(kRows[vectors - 1] - 1, operand == Operand::kAdjacent ? 12
+                                          : operand == Operand::kRows   ? 8
+                                                                        : 4);
+}
+
+template <class T, Operand kOperand, int kRows, int kVectors>
+struct Tile {
+  static constexpr int kWidth = kLanes<T>;
+  // A line for about every 72 multiplies is what a core can fetch from beyond its own caches.
+  static constexpr int kStepsForFetch = kRows * kVectors > 12 ? 3 : 6;
+
+  static TPE_INLINE void step(Vec<T> (&sums)[kRows][kVectors], const T* const (&a)[kRows], Index k,
+                              const T* b) {
+    Vec<T> columns[kVectors];
+    TPE_UNROLL
+    for (int v = 0; v < kVectors; ++v) columns[v] = load(b + v * kWidth);
+    TPE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const T* row = (kOperand == Operand::kAdjacent ? a[0] + r : a[r]) + k;
+      TPE_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] +=
+            (kOperand == Operand::kLanes ? load(row + v * kWidth) : splat(*row)) * columns[v];
+      }
+    }
+  }
+
+  static TPE_INLINE void start(Vec<T> (&sums)[kRows][kVectors], const Gemm<T>& p, Index m,
+                               Index n) {
+    TPE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      TPE_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = p.column_bias ? load(p.column_bias + n + v * kWidth)
+                     : p.row_bias  ? splat(p.row_bias[m + r])
+                                   : Vec<T>{};
+      }
+    }
+  }
+
+  template <bool kAdd>
+  static TPE_INLINE void finish(Vec<T> (&sums)[kRows][kVectors], T* c, Index c_step) {
+    TPE_UNROLL
+    for (int r = 0; r < kRows; ++r, c += c_step) {
+      asm("" : "+r"(c));  // Or the compiler works out every address beforehand, and spills them.
+      TPE_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        store(c + v * kWidth, kAdd ? sums[r][v] + load(c + v * kWidth) : sums[r][v]);
+      }
+    }
+  }
+
+  static void run(const Gemm<T>& p, Index m, Index n) {
+    Vec<T> sums[kRows][kVectors];
+    start(sums, p, m, n);
+    const T* a[kRows];
+    TPE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      a[r] = p.a + (kOperand == Operand::kAdjacent ? m : p.rows[m + r]) +
+             (kOperand == Operand::kLanes ? n : 0);
+    }
+
+    const Index a_step = kOperand == Operand::kRows ? 1 : p.a_step, b_step = p.b_step;
+    const T* const panel = p.b + n;
+    const KRange *range = p.ranges, *const end = range + p.count;
+    if (kOperand != Operand::kRows && p.single_steps) {
+      for (; range != end; ++range) step(sums, a, range->a, panel + range->b);
+    }
+    for (; range != end; ++range) {
+      const T* b = panel + range->b;
+      Index k = range->a, left = range->length;
+      if (kOperand == Operand::kRows && p.ahead && left >= kStepsForFetch) {
+        const char* line = p.ahead->next;
+        const Index fetches = lesser(left / kStepsForFetch, p.ahead->steps);
+        p.ahead->next += fetches * Prefetch::kStep, p.ahead->steps -= fetches;
+        left -= kStepsForFetch * fetches;
+        for (const char* stop = p.ahead->next; line != stop; line += Prefetch::kStep) {
+          __builtin_prefetch(line, 0, 2);
+          TPE_UNROLL
+          for (int i = 0; i < kStepsForFetch; ++i, k += a_step, b += b_step) step(sums, a, k, b);
+        }
+      }
+      for (; left > 0; --left, k += a_step, b += b_step) step(sums, a, k, b);
+    }
+    T* const c = p.c + m * p.c_step + n;
+    p.add ? finish<true>(sums, c, p.c_step) : finish<false>(sums, c, p.c_step);
+  }
+};
+
+template <class T>
+using TileFunction = void (*)(const Gemm<T>&, Index, Index);
+
+// Entry i has i + 1 rows.
+template <class T, Operand kOperand, int kVectors, size_t... kRow>
+constexpr std::array<TileFunction<T>, 12> tiles_of_width(std::index_sequence<kRow...>) {
+  return {Tile<T, kOperand, kRow + 1, kVectors>::run...};
+}
+
+// Entry i is i + 1 vectors wide.
+template <class T, Operand kOperand, size_t... kVector>
+constexpr auto all_tiles(std::index_sequence<kVector...>) {
+  return std::array{tiles_of_width<T, kOperand, kVector + 1>(
+      std::make_index_sequence<max_rows(kOperand, kVector + 1)>{})...};
+}
+
+// The next share of `left`, at most `most`. The last two are evened out, since a thin tile is slow.
+TPE_INLINE Index next_share(Index left, Index most) {
+  return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
+}
+
+template <class T, Operand kOperand>
+void multiply(const Gemm<T>& p) {
+  constexpr int kMost = max_vectors(kOperand);
+  static constexpr auto kTiles = all_tiles<T, kOperand>(std::make_index_sequence<kMost>{});
+  Index widest = kMost;
+  while (widest > kBestVectors && max_rows(kOperand, widest) < p.m) --widest;
+  for (Index n = 0, vectors; n < p.n; n += vectors * kLanes<T>) {
+    vectors = next_share((p.n - n + kLanes<T> - 1) / kLanes<T>, widest);
+    for (Index m = 0, rows, tallest = max_rows(kOperand, vectors); m < p.m; m += rows) {
+      rows = next_share(p.m - m, tallest);
+      kTiles[vectors - 1][rows - 1](p, m, n);
+    }
+  }
+}
+
+template <class T>
+void gemm(const Gemm<T>& p) {
+  p.rows ? multiply<T, Operand::kRows>(p) : multiply<T, Operand::kAdjacent>(p);
+}
+
+template <class T>
+void lanes(const Gemm<T>& p) {
+  multiply<T, Operand::kLanes>(p);
+}
+
+}  // namespace tpe::cpu::TPE_ISA

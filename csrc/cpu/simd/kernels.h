@@ -1,0 +1,255 @@
+// The innermost loops. simd/ defines them once and compiles them for each instruction set; all
+// the code that drives them is compiled once. Offsets and steps count elements unless stated.
+#pragma once
+
+#include <algorithm>
+
+#include "plan/number.h"
+
+namespace tpe::cpu {
+
+constexpr Index kCacheLine = 64;
+
+// One level of a strided loop nest.
+struct Loop {
+  Index count, to, from;  // The steps in the destination and in the source.
+};
+
+// Copies outer.count * inner.count pieces. Steps count bytes.
+using CopyPieces = void(char* to, const char* from, Index bytes, Loop inner, Loop outer);
+
+// An element near a row's end, and one that it is made from, as offsets from the rows' starts.
+struct Edge {
+  Index to, from;
+};
+
+// Rows that are one piece of at least 16 bytes, and a few edges of 1, 2, 4 or 8. Written in one
+// pass, the edges cost nothing while the row waits for memory. Offsets count bytes.
+struct EdgedRow {
+  Edge middle;
+  Index bytes, edge_bytes;
+  const Edge* edges;
+  Index count;
+  const void* fill;  // If not null, the edges' value.
+};
+using CopyRows = void(char* to, const char* from, const EdgedRow& row, Loop inner, Loop outer);
+
+// One of the boxes that `sum_boxes` adds up.
+struct Addend {
+  Index offset, inner, outer;
+};
+
+struct BoxSum {
+  void* to;
+  const void* from;
+  const Addend* terms;
+  Index count;
+  Loop inner, outer;  // `from` is unused: each term has its own steps.
+  // A long sum comes in parts, with its running total in `carry` as [outer][inner] of Sum<S>.
+  void* carry;
+  bool first, last;
+  // Only for whole sums along a contiguous inner loop: each edge adds its `from` of every term to
+  // its `to`. They are sorted by `to`, and include the image that the inner loop reads.
+  const Edge* edges;
+  Index edge_count;
+};
+
+// One vector's worth of a padded plane, and for each 32-bit word of a sum the word that it takes
+// from there, or -1.
+struct Window {
+  int32_t words[kCacheLine / 4];
+  Index offset;
+};
+
+// Vector v of each plain plane is the sum of the windows [starts[v], starts[v + 1]).
+struct PlaneSum {
+  void* to;
+  const void* from;
+  Loop planes;  // `to` is also a plane's size.
+  const Window* windows;
+  const Index* starts;
+};
+
+// A stretch of a product's summed index.
+struct KRange {
+  Index a, b, length;
+};
+
+// Memory to fetch while multiplying. The kernel advances `next`.
+struct Prefetch {
+  // A requested line holds one of the few buffers that the product's own loads need too. Its
+  // neighbour comes by itself and holds none, so asking for every line is slower.
+  static constexpr Index kStep = 2 * kCacheLine;
+
+  const char* next;
+  Index steps;
+};
+
+// C[m, n] = bias + the sum, over the ranges and k < length, of A * B, where
+//
+//             A                                            B
+//   gemm      a[rows[m] + range.a + k]                   b[range.b + k * b_step + n]
+//             a[m + range.a + k * a_step] without rows
+//   lanes     a[rows[m] + range.a + k * a_step + n]      the same
+//   dots      a[rows[m] + range.a + k]                   b[n * b_step + range.b + k]
+//             a[m * a_step + range.a + k] without rows
+//
+// `gemm` and `lanes` round n up to whole vectors, in B and in C. `dots` always adds to C.
+template <class T>
+struct Gemm {
+  Index m, n;
+  const T* a;
+  const Index* rows;
+  Index a_step;
+  const T* b;
+  Index b_step;
+  const KRange* ranges;
+  Index count;
+  T* c;
+  Index c_step;
+  bool add = false;  // Add to C, once the sum is complete.
+  const T* column_bias = nullptr;
+  const T* row_bias = nullptr;
+  Prefetch* ahead = nullptr;
+  bool single_steps = false;  // Every range has length 1.
+};
+
+// Winograd's F(3, 2) on one or two axes, for `count` tiles of `width` channels. A tile's corner
+// lies at `corners[i]` in the spatial buffer. Its points lie `point_step` apart in the other one.
+template <class T>
+struct Winograd {
+  int axes;
+  Index count, width;
+  T* spatial;
+  const Index* corners;
+  Index outer_step, inner_step;
+  T* points;
+  Index tile_step, point_step;
+  bool add = false;  // These two are for the output transform.
+  const T* bias = nullptr;
+};
+
+// `length` columns of a row of products, and the outputs that they belong to.
+struct ColumnRun {
+  Index column, tile, length;
+};
+
+template <class T>
+struct Col2Im {
+  T* columns;
+  Index column_step;
+  T* tile;
+  const Index* origins;  // Of each row's outputs in the tile.
+  Index rows;
+  const ColumnRun* runs;
+  Index count;
+};
+
+template <class T>
+struct MathKernels {
+  void (*gemm)(const Gemm<T>&);
+  void (*lanes)(const Gemm<T>&);
+  void (*dots)(const Gemm<T>&);
+  void (*winograd_input)(const Winograd<T>&);
+  void (*winograd_output)(const Winograd<T>&);
+  // Fills in the inner points of `size` weights whose corner points hold the taps.
+  void (*winograd_weights)(T* points, Index size, int axes);
+  void (*col2im)(const Col2Im<T>&);  // tile += columns
+  void (*im2col)(const Col2Im<T>&);  // columns = tile
+};
+
+// `count` evenly spaced positions of a tensor.
+struct Run {
+  Index tensor, count;
+};
+
+// Moves positions between a tensor and a tile that holds each position's channels side by side.
+struct PixelCopy {
+  const Run* runs;
+  Index count;
+  const Index* places;  // In the tile, for every position of every run.
+  Index position_stride, channel_stride, channels;
+};
+
+// A stretch of a tensor's last axis: `head` elements from `phase` on, then `steps` times every
+// phase, then the first `tail` phases. Phase r of the q-th of these lies in the tile at
+// tile + q + phases[table + r].
+struct Line {
+  Index tensor, tile, table, phase, head, steps, tail;
+};
+
+// Moves positions between a tensor and a tile that holds a plane for each channel and phase.
+struct PlanarCopy {
+  const Line* lines;
+  Index count;
+  const Index* phases;
+  Index stride, plane;
+  Index position_stride, channel_stride, channels;
+};
+
+struct Tap {
+  Index tile, weight;
+};
+
+// Computes lines, which have no head, of `groups` * `channels` channels. Phase p sums the taps
+// [starts[2 * p + 1], starts[2 * p + 2]). Before those of a line's first phase, from starts[2 * p],
+// come the sources that all its phases read, each as one tap for every phase.
+struct DepthwiseLines {
+  static constexpr int kFraction = 8;
+
+  void* tensor;
+  const void *tile, *weights, *bias;
+  const Line* lines;
+  Index count, stride;
+  const Tap* taps;
+  const Index* starts;
+  Index groups, channels, channel_stride, tile_group_step, weight_group_step, weight_step;
+  // The source that is read next, and the bytes of it to fetch for each result, in fixed point.
+  const void* upcoming;
+  Index upcoming_bytes;
+};
+
+// A line of a depthwise layer whose channels lie side by side in both tensors. Position i sums, for
+// each of `outer`, the taps [starts[i], starts[i + 1]) of `inner`. A tap's `tile` is in `source`.
+struct PixelLine {
+  void* result;
+  const void *source, *weights, *bias;
+  Index count, position_stride, channels;
+  const Tap *outer, *outer_end, *inner;
+  const Index* starts;
+};
+
+// Kernels between tensors of some type S and tiles of Sum<S>. A write returns whether every value
+// was finite.
+struct DtypeKernels {
+  void (*read_pixels)(const PixelCopy&, const void* tensor, void* tile);
+  bool (*write_pixels)(const PixelCopy&, void* tensor, const void* tile);
+  void (*read_planar)(const PlanarCopy&, const void* tensor, void* tile);
+  bool (*write_planar)(const PlanarCopy&, void* tensor, const void* tile);
+  bool (*depthwise_lines)(const DepthwiseLines&);
+  void (*depthwise_pixels)(const PixelLine&);
+  void (*sum_boxes)(const BoxSum&);
+  void (*sum_planes)(const PlaneSum&);
+};
+
+struct Kernels {
+  Index vector_bytes, registers;
+  CopyPieces* copy_pieces;
+  CopyPieces* fill_pieces;  // `from` is a Fill.
+  CopyRows* copy_rows;
+  MathKernels<float> float32;
+  MathKernels<double> float64;
+  DtypeKernels dtype_kernels[4];  // By Number.
+};
+
+namespace baseline {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+
+}  // namespace tpe::cpu
