@@ -43,6 +43,7 @@ from ._modules.pad import (
     ZeroPad3d,
 )
 from ._modules.reshape import Reshape
+from ._ops.winograd import allow_winograd
 from ._rewrite.convert import convert, revert
 from ._rewrite.explain import explain
 from ._rewrite.freeze import freeze
@@ -82,6 +83,7 @@ __all__ = [
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",
+    "allow_winograd",
     "conv_transpose",
     "conv_transpose1d",
     "conv_transpose2d",

@@ -37,6 +37,11 @@ class CudaDevice final : cuda::Context {
     cuda::pad_adjoint(*this, plan, number, padded, plain);
   }
   void convolve(const ConvPlan& plan, const ConvData& data) { cuda::convolve(*this, plan, data); }
+  Tensor convolve(const ConvCall& call) {
+    Tensor output = allocate(call.layouts[call.target], dtype_code(call.input));
+    convolve(call.plan(), call.data(output));
+    return output;
+  }
 
  private:
   void* stream() const override { return stream_.handle(); }

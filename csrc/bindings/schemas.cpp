@@ -16,17 +16,27 @@ STABLE_TORCH_LIBRARY(torch_pad_ext, library) {
   library.def(
       "conv_weight(Tensor input, Tensor grad, bool bias, SymInt[] kernel_size, " TPE_GEOMETRY
       ") -> (Tensor, Tensor)");
+  library.def(
+      "padded_conv(Tensor input, Tensor weight, Tensor? bias, SymInt[] output_size, " TPE_GEOMETRY
+      ") -> Tensor");
+  library.def("padded_conv_input(Tensor grad, Tensor weight, SymInt[] input_size, " TPE_GEOMETRY
+              ") -> Tensor");
+  library.def(
+      "padded_conv_weight(Tensor input, Tensor grad, bool bias, SymInt[] kernel_size, " TPE_GEOMETRY
+      ") -> (Tensor, Tensor)");
 }
 
 // Behind `freeze`, `explain` and the tests. These may change in any release.
 STABLE_TORCH_LIBRARY(_torch_pad_ext, library) {
-  library.def("pack(Tensor weight, " TPE_GEOMETRY ") -> Tensor");
+  library.def("pack(Tensor weight, bool transposed, " TPE_GEOMETRY ") -> Tensor");
   library.def(
-      "conv_transpose_packed(Tensor input, Tensor weight, Tensor? bias, Tensor packed, "
-      "SymInt[] output_size, " TPE_GEOMETRY ") -> Tensor");
+      "fused_conv(Tensor input, Tensor weight, Tensor? bias, Tensor? packed, Tensor? affine, "
+      "Tensor? residual, bool transposed, float input_slope, float output_slope, SymInt[] "
+      "output_size, " TPE_GEOMETRY ") -> Tensor");
   library.def(
-      "explain(Tensor input, Tensor weight, Tensor? packed, SymInt[] output_size, " TPE_GEOMETRY
-      ") -> int[]");
+      "explain(Tensor input, Tensor weight, Tensor? packed, bool transposed, SymInt[] "
+      "output_size, " TPE_GEOMETRY ") -> int[]");
+  library.def("allow_winograd(bool allowed) -> bool");
   library.def("force(int instruction_set, int algorithm) -> int");
   library.def("algorithm_names() -> int[]");
   library.def("algorithms_run() -> int");

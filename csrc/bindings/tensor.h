@@ -53,6 +53,34 @@ inline std::pair<int32_t, int32_t> device_of(const Tensor& tensor) {
   return {type, tensor.get_device_index()};
 }
 
+inline void check_matches(const char* name, const Tensor& tensor, const Tensor& input) {
+  check(dtype_code(tensor) == dtype_code(input), name, " must have input's type ",
+        dtype_name(input), ", got ", dtype_name(tensor));
+  const auto device = device_of(tensor);
+  check(device == device_of(input), name, " must be on input's device, got device type ",
+        device.first, " with index ", device.second);
+}
+
+inline Number checked_number(const Tensor& input) {
+  const std::optional<Number> number = number_of(dtype_of(input));
+  check(number.has_value(), "input must be float32, float64, bfloat16 or float16, got ",
+        dtype_name(input));
+  return *number;
+}
+
+// The layout of an argument. Its storage may have been resized since, as FSDP does to free it.
+inline Layout checked_layout(const char* name, const Tensor& tensor) {
+  Layout layout = layout_of(tensor);
+  if (layout.empty()) return layout;
+  double last = tensor.storage_offset();
+  for (Index a = 0; a < layout.rank(); ++a) last += (layout.sizes[a] - 1.0) * layout.strides[a];
+  Index bytes;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &bytes));
+  check((last + 1) * tensor.element_size() <= bytes, name, " of shape ", layout.sizes,
+        " does not fit its storage of ", bytes, " bytes, which may have been freed or resized");
+  return layout;
+}
+
 // An uninitialised tensor on the device of `like`.
 inline Tensor allocate(const Tensor& like, const Layout& layout, int32_t dtype) {
   const auto [type, index] = device_of(like);

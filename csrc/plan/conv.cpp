@@ -1,5 +1,8 @@
 #include "plan/conv.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace tpe {
 namespace {
 
@@ -25,19 +28,23 @@ Indices shape(Index first, Index second, const Indices& rest) {
 void complete_layouts(Target target, ConvLayouts& layouts, const Indices& size,
                       const ConvArguments& arguments) {
   // The two tensors that the operator takes, in its order and under its names.
-  const Layout& first = target == Target::kX ? layouts.y : layouts.x;
-  const Layout& second = target == Target::kW ? layouts.y : layouts.w;
+  const Layout& first =
+      layouts[target == arguments.input() ? arguments.output() : arguments.input()];
+  const Layout& second = layouts[target == Target::kW ? arguments.output() : Target::kW];
+  const char* source = arguments.source_name(target);
   const char* name = target == Target::kW ? "grad" : "weight";
   const Index rank = second.rank() - 2, groups = arguments.groups;
   check(rank >= 1 && rank <= kMaxSpatialAxes, name, " must have from 1 to ", kMaxSpatialAxes,
         " spatial axes, got shape ", second.sizes);
-  check(first.rank() == second.rank(), "input must have as many axes as ", name, " of shape ",
+  check(first.rank() == second.rank(), source, " must have as many axes as ", name, " of shape ",
         second.sizes, ", got shape ", first.sizes);
   check_list("stride", arguments.stride, rank, 1);
   check_list("offset", arguments.offset, rank, -kMaxExtent);
   check_list("dilation", arguments.dilation, rank, 1);
-  check_list(target == Target::kW ? "kernel_size" : "output_size", size, rank,
-             target == Target::kW);
+  check_list(target == Target::kW                            ? "kernel_size"
+             : !arguments.transposed && target == Target::kY ? "input_size"
+                                                             : "output_size",
+             size, rank, target == Target::kW);
   check_list("modes", arguments.modes, rank, -kMaxExtent);
   check(groups >= 1, "groups must be at least 1, got ", groups);
 
@@ -48,20 +55,24 @@ void complete_layouts(Target target, ConvLayouts& layouts, const Indices& size,
           second.sizes);
     check(channels % groups == 0 && second.sizes[1] % groups == 0, "groups must divide the ",
           channels, " and ", second.sizes[1], " channels of input and grad, got ", groups);
-    sizes = shape(channels, second.sizes[1] / groups, size);
+    sizes = shape(layouts.x.sizes[1], layouts.y.sizes[1] / groups, size);
   } else {
-    check(!second.empty(), "weight must not be empty, got shape ", second.sizes);
+    check(std::count(second.sizes.begin() + 2, second.sizes.end(), 0) == 0,
+          "weight must not have an empty kernel, got shape ", second.sizes);
+    check(second.sizes[1] == 0 || fits(groups, second.sizes[1]), "groups is too large, got ",
+          groups);
     check(second.sizes[0] % groups == 0, "groups must divide the first axis of weight of shape ",
           second.sizes, ", got ", groups);
     const Index in = second.sizes[0], out = second.sizes[1] * groups;
     const Index expected = target == Target::kY ? in : out;
-    check(channels == expected, "input must have ", expected, " channels for weight of shape ",
+    check(channels == expected, source, " must have ", expected, " channels for weight of shape ",
           second.sizes, ", got shape ", first.sizes);
     sizes = shape(batch, target == Target::kY ? out : in, size);
   }
   layouts[target] =
       dense_layout(std::move(sizes), is_channels_last(first) || is_channels_last(second));
 
+  const Layout& extended = layouts[arguments.input()];
   for (Index a = 0; a < rank; ++a) {
     const Index in_size = layouts.x.sizes[a + 2];
     for (const Layout* layout : {&layouts.x, &layouts.w, &layouts.y}) {
@@ -71,14 +82,14 @@ void complete_layouts(Target target, ConvLayouts& layouts, const Indices& size,
           arguments.stride);
     check(fits(layouts.w.sizes[a + 2] - 1, arguments.dilation[a]), "dilation is too large, got ",
           arguments.dilation);
-    check(checked_mode(arguments.modes[a]) == Mode::kConstant || in_size > 0,
+    check(checked_mode(arguments.modes[a]) == Mode::kConstant || extended.sizes[a + 2] > 0,
           "modes cannot extend an empty axis, got ", arguments.modes, " for shape ",
-          layouts.x.sizes);
+          extended.sizes);
   }
 }
 
 ConvAxis conv_axis(const ConvLayouts& layouts, const ConvArguments& arguments, Index a) {
-  ConvAxis axis;
+  ConvAxis axis{};
   axis.in_size = layouts.x.sizes[a + 2];
   axis.out_size = layouts.y.sizes[a + 2];
   axis.kernel = layouts.w.sizes[a + 2];
@@ -89,7 +100,14 @@ ConvAxis conv_axis(const ConvLayouts& layouts, const ConvArguments& arguments, I
   axis.x_stride = axis.in_size > 1 ? layouts.x.strides[a + 2] : 1;
   axis.y_stride = axis.out_size > 1 ? layouts.y.strides[a + 2] : 1;
   axis.w_stride = axis.kernel > 1 ? layouts.w.strides[a + 2] : 1;
-  axis.mode = static_cast<Mode>(arguments.modes[a]);
+  const Mode mode = static_cast<Mode>(arguments.modes[a]);
+  axis.mode = arguments.transposed ? mode : Mode::kConstant;
+  axis.y_mode = arguments.transposed ? Mode::kConstant : mode;
+  axis.y_size = axis.out_size;
+  if (axis.y_mode != Mode::kConstant) {
+    axis.y_before = std::exchange(axis.offset, 0);
+    axis.out_size = (axis.in_size - 1) * axis.stride + axis.reach();
+  }
   const bool extends = axis.mode != Mode::kConstant;
   axis.begin = extends ? ceil_div(axis.offset - axis.reach() + 1, axis.stride) : 0;
   axis.end = extends ? floor_div(axis.offset + axis.out_size - 1, axis.stride) + 1 : axis.in_size;
@@ -105,6 +123,7 @@ ConvPlan plan_conv(Target target, Number number, const ConvLayouts& layouts,
   ConvPlan plan;
   plan.target = target;
   plan.number = number;
+  plan.transposed = arguments.transposed;
   plan.groups = arguments.groups;
   plan.in_channels = layouts.w.sizes[0] / arguments.groups;
   plan.out_channels = layouts.w.sizes[1];
@@ -120,7 +139,7 @@ ConvPlan plan_conv(Target target, Number number, const ConvLayouts& layouts,
   for (Index a = 0; a + 2 < layouts.w.rank(); ++a) {
     const ConvAxis axis = conv_axis(layouts, arguments, a);
     const bool idle = axis.in_size == 1 && axis.out_size == 1 && axis.kernel == 1 &&
-                      axis.stride == 1 && axis.offset == 0;
+                      axis.stride == 1 && axis.offset == 0 && axis.y_size == 1;
     if (!idle) plan.axes[plan.rank++] = axis;
   }
   return plan;

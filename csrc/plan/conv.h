@@ -1,9 +1,14 @@
-// The geometry of the three convolution operators. They are the partial derivatives of
+// The geometry of the convolution operators. They are the partial derivatives of
 //
-//   sum  x[n, ci, source(i)] * w[ci, co, k] * y[n, co, i * stride + k * dilation - offset]
+//   sum  x[n, ci, i] * w[ci, co, k] * y[n, co, i * stride + k * dilation - offset]
 //
-// with respect to y (`conv_transpose`), x (`conv`) and w (`conv_weight`). Whichever is being
-// computed, "in" and x name the transposed convolution's input, and "out" and y its output.
+// and the boundary modes continue, and the bias belongs to, one of x and y:
+//
+//                      modes   bias   towards y           towards x     towards w
+//   transposed layer   x       y      conv_transpose      conv          conv_weight
+//   plain layer        y       x      padded_conv_input   padded_conv   padded_conv_weight
+//
+// Whichever is being computed, "in" names x's side and "out" y's, as in a transposed layer.
 #pragma once
 
 #include "plan/boundary.h"
@@ -25,7 +30,15 @@ struct ConvAxis {
   // that can reach an output.
   Index begin, end;
   Mode mode;
+  // With another mode than constant, y is seen already padded: `out_size` and `offset` describe the
+  // padded axis, whose element `y_before` is the first of the tensor's `y_size`.
+  Mode y_mode = Mode::kConstant;
+  Index y_before = 0, y_size = out_size;
 
+  // The element of the tensor y that index `o` of the sum reads.
+  TPE_HOST_DEVICE Index y_source(Index o) const {
+    return y_mode == Mode::kConstant ? o : source_of(y_mode, y_size, o - y_before);
+  }
   TPE_HOST_DEVICE Index reach() const { return (kernel - 1) * dilation + 1; }
 };
 
@@ -38,7 +51,12 @@ struct ConvPlan {
   ConvAxis axes[kMaxConvAxes];
   Index groups, in_channels, out_channels;  // Channels of one group.
   Index x_channel_stride, y_channel_stride, w_in_stride, w_out_stride, bias_stride;
+  bool transposed;
+  // The slope of a leaky ReLU on the tensor that is read, towards x or y. 1 is none. CPU only.
+  double input_slope = 1;
 
+  // The channels that the bias has.
+  Index biased_channels() const { return groups * (transposed ? out_channels : in_channels); }
   bool depthwise() const { return in_channels == 1 && out_channels == 1; }
   // The product of one field over the axes, as in `total(&ConvAxis::kernel)`.
   Index total(Index ConvAxis::* field) const {
@@ -48,20 +66,37 @@ struct ConvPlan {
   }
 };
 
-// Only the target is written. `bias` may be null; it is read for kY and written for kW.
+namespace cpu {
+struct Epilogue;
+}
+
+// Only the target is written. `bias` may be null. It is written for kW, and otherwise read.
 struct ConvData {
   void *x, *w, *y, *bias;
+  const cpu::Epilogue* epilogue = nullptr;
 };
 
 struct ConvArguments {
   Indices stride, offset, dilation;
   Index groups;
   Indices modes;
+  bool transposed = true;
+
+  // The layer's own input and output.
+  Target input() const { return transposed ? Target::kX : Target::kY; }
+  Target output() const { return transposed ? Target::kY : Target::kX; }
+  // What the operator for `target` calls its first argument.
+  const char* source_name(Target target) const {
+    return !transposed && target == input() ? "grad" : "input";
+  }
 };
 
 struct ConvLayouts {
   Layout x, w, y;
 
+  const Layout& operator[](Target target) const {
+    return target == Target::kY ? y : target == Target::kX ? x : w;
+  }
   Layout& operator[](Target target) {
     return target == Target::kY ? y : target == Target::kX ? x : w;
   }

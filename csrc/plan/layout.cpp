@@ -28,6 +28,13 @@ bool is_channels_last(const Layout& layout) {
   return true;
 }
 
+bool has_strides_of(const Layout& layout, const Layout& other) {
+  for (Index a = 0; a < layout.rank(); ++a) {
+    if (layout.sizes[a] > 1 && layout.strides[a] != other.strides[a]) return false;
+  }
+  return true;
+}
+
 Layout dense_layout(Indices sizes, bool channels_last) {
   const Index rank = static_cast<Index>(sizes.size());
   Indices strides(rank);

@@ -15,6 +15,9 @@ struct Layout {
 // Whether stock operators would give a channels-last result for such a tensor.
 bool is_channels_last(const Layout& layout);
 
+// Whether two layouts of the same sizes put every element in the same place.
+bool has_strides_of(const Layout& layout, const Layout& other);
+
 // The layout of a fresh tensor. Fails if its size cannot be addressed.
 Layout dense_layout(Indices sizes, bool channels_last);
 

@@ -53,6 +53,12 @@ inline float widen(Float16 v) {
   return same_bits<float>(sign | magnitude);
 }
 
+// A slope of 0 is ReLU, which turns -inf into 0 and not into NaN.
+template <class T>
+T leaky_relu(T v, T slope) {
+  return v < 0 ? (slope == 0 ? 0 : v * slope) : v;
+}
+
 // Rounds to nearest, ties to even.
 template <class S>
 S narrow(Sum<S> v) {

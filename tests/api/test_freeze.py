@@ -56,7 +56,7 @@ def test_packs_once():
     frozen, x = tpe.freeze(dense()), torch.randn(1, 48, 300)
     with Calls() as calls:
         frozen(x)
-    assert calls.names == ["conv_transpose_packed"]
+    assert calls.names == ["fused_conv"]
     # Only the packed form is read, so the answer outlives a small write that goes around torch.
     expected = frozen(x)
     frozen.weight.data[0, 0, 1] += 1
@@ -134,7 +134,7 @@ def test_saves_plain_weights_and_packs_again():
     for model in (*copies, reloaded, tpe.freeze(frozen)):
         with Calls() as calls:
             assert torch.equal(model(x), frozen(x))
-        assert calls.names == ["conv_transpose_packed", "conv_transpose_packed", "equal"]
+        assert calls.names == ["fused_conv", "fused_conv", "equal"]
 
 
 def test_follows_changes_to_the_layer():
@@ -172,7 +172,7 @@ def test_compiles_exports_and_scripts():
     stock, x = dense(), torch.randn(2, 48, 100)
     frozen, graphs = tpe.freeze(stock), []
     torch.compile(frozen, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)(x)
-    assert "conv_transpose_packed" in graphs[0].code
+    assert "fused_conv" in graphs[0].code
     close(torch.compile(frozen, fullgraph=True, dynamic=True)(x), stock(x))
     exported = torch.export.export(frozen, (x,))
     assert "torch_pad_ext" not in exported.graph_module.code

@@ -32,7 +32,7 @@ def test_a_frozen_layers_flops_are_counted():
     layer = tpe.freeze(nn.ConvTranspose1d(32, 16, 4, 2))
     with FlopCounterMode(display=False) as counter:
         layer(torch.ones(1, 32, 50))
-    packed = torch.ops._torch_pad_ext.conv_transpose_packed
+    packed = torch.ops._torch_pad_ext.fused_conv
     assert counter.get_flop_counts()["Global"] == {packed: 2 * (50 * 32 * 16 * 4)}
 
 

@@ -35,7 +35,7 @@ def forced(algorithm=None, instruction_set=None, threads=None):
 
 def algorithm_of(case):
     x, w, _, _ = case.tensors()
-    return ALGORITHMS[PRIVATE.explain(x, w, None, case.output_size, *case.geometry)[0]]
+    return ALGORITHMS[PRIVATE.explain(x, w, None, True, case.output_size, *case.geometry)[0]]
 
 
 def layer(batch, groups, inputs, outputs, size, kernel, stride, offset, **options):
@@ -214,7 +214,7 @@ def test_scratch_does_not_grow_with_the_input(case):
         output = tuple(factor * length for length in case.output_size)
         x = torch.zeros(()).expand(case.batch, w.shape[0], *size)
         with forced(threads=2):
-            scratch = PRIVATE.explain(x, w, None, output, *case.geometry)[2]
+            scratch = PRIVATE.explain(x, w, None, True, output, *case.geometry)[2]
         assert scratch <= 2 * 3 * 2**20 + 6 * w.nbytes
 
 
@@ -235,6 +235,8 @@ def test_a_long_dilation_still_gets_a_vector_algorithm(size, dilation):
 def test_a_wrong_packed_weight_is_refused():
     case = dataclasses.replace(LARGE[0], bias=False)
     x, w, _, _ = case.tensors()
-    short = PRIVATE.pack(w, *case.geometry)[:-64]
+    short = PRIVATE.pack(w, True, *case.geometry)[:-64]
     with pytest.raises(RuntimeError, match=f"packed must hold .* got {short.numel()}"):
-        PRIVATE.conv_transpose_packed(x, w, None, short, case.output_size, *case.geometry)
+        PRIVATE.fused_conv(
+            x, w, None, short, None, None, True, 1, 1, case.output_size, *case.geometry
+        )

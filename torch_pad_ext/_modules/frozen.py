@@ -86,7 +86,7 @@ class Frozen(_Copyable, _ConvTranspose):
         if affine is None:
             return None
         data = self._packed(input, weight, geometry)
-        output = _convolve_and_scale(input, weight, self.bias, data, affine, geometry)
+        output = packed.conv_transpose(input, weight, self.bias, data, geometry, affine)
         return self._laid_out(output, input, weight, geometry)
 
     def _apply(self, *arguments: Any, **keywords: Any) -> Any:
@@ -108,22 +108,6 @@ class Frozen(_Copyable, _ConvTranspose):
         self._pack()
         if self._packing is not None and internals.may_be_unfilled(self._packing.weight):
             self._packing.outdate()
-
-
-def _convolve_and_scale(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    data: Tensor | None,
-    affine: Tensor,
-    geometry: Geometry,
-) -> Tensor:
-    if data is None:
-        output = route.conv_transpose(input, weight, bias, geometry)
-    else:
-        output = packed.conv_transpose(input, weight, bias, data, geometry)
-    scale, shift = affine.view(2, -1, *[1] * len(geometry.stride))
-    return output.mul_(scale).add_(shift)
 
 
 def _scale_and_shift(norm: Any, input: Tensor, channels: int) -> Tensor | None:

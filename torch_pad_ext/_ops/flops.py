@@ -15,7 +15,7 @@ def _register(counter: ModuleType) -> None:
     register = counter.register_flop_formula
     ops = torch.ops.torch_pad_ext
 
-    @register([ops.conv_transpose, torch.ops._torch_pad_ext.conv_transpose_packed])
+    @register([ops.conv_transpose, torch.ops._torch_pad_ext.fused_conv])
     def conv_transpose(input: Any, weight: Any, *_: Any, out_shape: Any) -> int:
         return counter.conv_flop_count(input, weight, out_shape, transposed=True)
 

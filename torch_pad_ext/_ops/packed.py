@@ -11,7 +11,7 @@ from . import fakes, route
 from .internals import any_autocast_enabled, is_differentiating
 
 _ops = torch.ops._torch_pad_ext
-_conv_transpose = _ops.conv_transpose_packed.default
+fused_conv = _ops.fused_conv.default
 
 ALGORITHMS = tuple(bytes(_ops.algorithm_names()).decode().split())
 # In the order of csrc/cpu/runtime/instruction_set.h.
@@ -24,9 +24,10 @@ class Explanation(NamedTuple):
     scratch_bytes: int | None
 
 
-@torch.library.register_fake(_conv_transpose)
-def _fake(input: Tensor, weight: Tensor, bias: Tensor | None, _: Tensor, *geometry: Any) -> Tensor:
-    return fakes.conv_transpose(input, weight, bias, *geometry)
+@torch.library.register_fake(fused_conv)
+def _fake(input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any) -> Tensor:
+    """The other arguments start `packed, affine, residual, transposed` and the two slopes."""
+    return fakes.conv_transpose(input, weight, bias, *arguments[6:])
 
 
 def pack(weight: Tensor, geometry: Geometry) -> Tensor | None:
@@ -36,7 +37,7 @@ def pack(weight: Tensor, geometry: Geometry) -> Tensor | None:
     if weight.dtype not in checks.KERNEL_DTYPES:
         return None
     stride, before, _, dilation, groups, modes = geometry
-    packed: Tensor = _ops.pack(weight.detach(), stride, before, dilation, groups, modes)
+    packed: Tensor = _ops.pack(weight.detach(), True, stride, before, dilation, groups, modes)
     return packed if packed.numel() > 0 else None
 
 
@@ -51,17 +52,24 @@ def takes_packed(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: G
 
 
 def conv_transpose(
-    input: Tensor, weight: Tensor, bias: Tensor | None, packed: Tensor, geometry: Geometry
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    packed: Tensor | None,
+    geometry: Geometry,
+    affine: Tensor | None = None,
 ) -> Tensor:
     arguments = route.operator_arguments(input, weight, geometry)
-    return _conv_transpose(input, weight, bias, packed, *arguments)
+    return fused_conv(input, weight, bias, packed, affine, None, True, 1.0, 1.0, *arguments)
 
 
 def explain(
     input: Tensor, weight: Tensor, packed: Tensor | None, geometry: Geometry
 ) -> Explanation:
     arguments = route.operator_arguments(input, weight, geometry)
-    algorithm, code, scratch = _ops.explain(input.detach(), weight.detach(), packed, *arguments)
+    algorithm, code, scratch, _ = _ops.explain(
+        input.detach(), weight.detach(), packed, True, *arguments
+    )
     return Explanation(ALGORITHMS[algorithm], INSTRUCTION_SETS[code], scratch)
 
 

@@ -11,7 +11,7 @@ namespace tpe::cpu {
 // Empty if there is no bias.
 template <class T>
 std::vector<T> read_bias(const ConvPlan& plan, const void* bias) {
-  std::vector<T> values(bias ? plan.groups * plan.out_channels : 0);
+  std::vector<T> values(bias ? plan.biased_channels() : 0);
   const Run run{0, 1};
   const Index place = 0, count = values.size();
   dtype_kernels(plan.number)
@@ -26,7 +26,7 @@ void write_bias(const ConvPlan& plan, void* bias, Index first, Index count, cons
   dtype_kernels(plan.number).write_pixels({&run, 1, &place, 1, 1, count}, bias, values);
 }
 
-// For the algorithms that do not fold the bias gradient into their own pass over y.
+// For the algorithms that do not fold the bias gradient into their own pass.
 void sum_bias(const ConvPlan& plan, const ConvData& data);
 
 }  // namespace tpe::cpu

@@ -1,8 +1,10 @@
 // The chooser: every algorithm that applies gives an estimate, and the lowest runs.
 #include <atomic>
 
+#include "cpu/conv/bias.h"
 #include "cpu/conv/conv.h"
 #include "cpu/conv/direct.h"
+#include "cpu/conv/fusion.h"
 #include "cpu/conv/machine.h"
 #include "cpu/runtime/instruction_set.h"
 #include "cpu/runtime/threads.h"
@@ -95,12 +97,19 @@ void Choice::choose(bool allow_spreading, const PackedWeight* packed, Index pack
 // such a factor into NaN. So finite results stand, and only the others need another look.
 void Choice::run(const ConvData& data) const {
   if (!(ran.load(std::memory_order_relaxed) >> algorithm_ & 1)) ran |= Index{1} << algorithm_;
-  if (best_.run(data)) return;
-  if (!is_factor_finite(plan_, data)) {
-    convolve_directly(plan_, data, Results::kNonFinite);
-  } else if (best_.spreads) {
-    Choice(plan_, WithoutSpreading{}).best_.run(data);
+  if (plan_.target == Target::kW && data.bias && !plan_.transposed) {
+    sum_bias(plan_, data);  // The algorithms fold only a sum over y into their own pass.
+    return run({data.x, data.w, data.y, nullptr});
   }
+  if (best_.run(data)) return;
+  const bool wrong_factor = !is_factor_finite(plan_, data);
+  if (!wrong_factor && !best_.spreads) return;
+  if (!wrong_factor) return void(Choice(plan_, WithoutSpreading{}).best_.run(data));
+  // An epilogue hides which sums were finite, so it waits until they are mended.
+  const ConvData bare{data.x, data.w, data.y, data.bias};
+  if (data.epilogue) best_.run(bare);
+  convolve_directly(plan_, bare, Results::kNonFinite);
+  finish_target(plan_, data);
 }
 
 Index Choice::scratch_bytes() const {
@@ -123,7 +132,7 @@ std::vector<std::string_view> algorithm_names() {
 }
 
 bool is_winograd_allowed() { return winograd_allowed; }
-void allow_winograd(bool allowed) { winograd_allowed = allowed; }
+bool allow_winograd(bool allowed) { return winograd_allowed.exchange(allowed); }
 
 void force_algorithm(Index code) {
   check(code < kCount, "there is no algorithm ", code);

@@ -50,7 +50,7 @@ std::vector<std::string_view> algorithm_names();
 
 // Whether algorithms with fewer multiplies than the direct sum may run, in the whole process.
 bool is_winograd_allowed();
-void allow_winograd(bool allowed);
+bool allow_winograd(bool allowed);  // Returns the setting before.
 
 // For tests: use this algorithm wherever it applies. -1 restores the usual choice.
 void force_algorithm(Index code);

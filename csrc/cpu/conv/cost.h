@@ -30,6 +30,7 @@ inline double gemm_cycles(Number number, double m, Index n, double depth, double
 // For `dots` over `ranges` ranges of `length`.
 inline double dots_cycles(Number number, double m, double n, Index length, double ranges) {
   using namespace machine::dots;
+  if (m == 0) return 0;  // A phase that no tap reaches.
   const double side = kernels().registers == 32 ? 4 : 3;
   const double tiles = std::ceil(m / side) * std::ceil(n / side), sums = m * n / tiles;
   const double step = std::max(kSumCycles * sums, machine::gemm::kLatencyCycles);

@@ -4,6 +4,7 @@
 
 #include "cpu/conv/algorithm.h"
 #include "cpu/conv/bias.h"
+#include "cpu/conv/fusion.h"
 #include "cpu/conv/live_terms.h"
 #include "cpu/conv/machine.h"
 #include "cpu/conv/tiling.h"
@@ -60,16 +61,21 @@ class Direct {
         S& result = (target == Target::kY ? y_ + y : target == Target::kX ? x_ + x : w_ + w)[at];
         if (results_ == Results::kNonFinite && std::isfinite(widen(result))) continue;
         double total = sum(0, x, w, y);
-        if (target == Target::kY && bias_) total += widen(bias_[out * plan_.bias_stride]);
+        if (target != Target::kW && bias_) {
+          total += widen(bias_[(target == Target::kY ? out : in) * plan_.bias_stride]);
+        }
         result = narrow<S>(static_cast<Sum<S>>(total));
       }
     }
   }
 
-  static double product(const S* a, Index a_step, const S* b, Index b_step, Index count) {
+  // `a` is the tensor that staging would activate.
+  double product(const S* a, Index a_step, const S* b, Index b_step, Index count) const {
+    const Sum<S> slope = plan_.input_slope;
     double total = 0;
-    for (Index i = 0; i < count && !std::isnan(total); ++i)
-      total += double{widen(a[i * a_step])} * widen(b[i * b_step]);
+    for (Index i = 0; i < count && !std::isnan(total); ++i) {
+      total += double{leaky_relu(widen(a[i * a_step]), slope)} * widen(b[i * b_step]);
+    }
     return total;
   }
 
@@ -81,7 +87,7 @@ class Direct {
     for (Index t = 0; t < terms.count && !std::isnan(total); ++t) {
       const Index i = source_of(axis.mode, axis.in_size, terms.i + t * terms.i_step);
       const Index xt = x + i * axis.x_stride, wt = w + (terms.k + t * terms.k_step) * axis.w_stride;
-      const Index yt = y + (terms.o + t * terms.o_step) * axis.y_stride;
+      const Index yt = y + axis.y_source(terms.o + t * terms.o_step) * axis.y_stride;
       if (a + 1 < plan_.rank) {
         total += sum(a + 1, xt, wt, yt);
       } else if (plan_.target == Target::kY) {
@@ -138,6 +144,7 @@ double direct_cycles(const ConvPlan& plan) {
 std::optional<Schedule> schedule_direct(const Request& request) {
   return Schedule{direct_cycles(request.plan), 0, 0, [&plan = request.plan](const ConvData& data) {
                     convolve_directly(plan, data, Results::kAll);
+                    finish_target(plan, data);
                     return true;
                   }};
 }

@@ -5,7 +5,11 @@
 namespace tpe::cpu {
 
 TensorView x_view(const ConvPlan& plan) {
-  TensorView view{plan.rank, {}, plan.x_channel_stride, plan.number};
+  TensorView view{plan.rank,
+                  {},
+                  plan.x_channel_stride,
+                  plan.number,
+                  plan.target == Target::kY ? plan.input_slope : 1};
   for (int a = 0; a < plan.rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
     view.axes[a] = {axis.in_size, axis.x_stride, 1, 0, axis.begin, axis.end, axis.mode};
@@ -14,10 +18,16 @@ TensorView x_view(const ConvPlan& plan) {
 }
 
 TensorView y_view(const ConvPlan& plan) {
-  TensorView view{plan.rank, {}, plan.y_channel_stride, plan.number};
+  TensorView view{plan.rank,
+                  {},
+                  plan.y_channel_stride,
+                  plan.number,
+                  plan.target == Target::kX ? plan.input_slope : 1};
   for (int a = 0; a < plan.rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
-    view.axes[a] = {axis.out_size, axis.y_stride, 1, 0, 0, axis.out_size, Mode::kConstant};
+    view.axes[a] = {axis.y_size,   axis.y_stride,  1,
+                    axis.y_before, -axis.y_before, axis.out_size - axis.y_before,
+                    axis.y_mode};
   }
   return view;
 }
@@ -26,7 +36,7 @@ TensorView y_view(const ConvPlan& plan, const Extents& anchor) {
   TensorView view = y_view(plan);
   for (int a = 0; a < plan.rank; ++a) {
     view.axes[a].phases = plan.axes[a].stride;
-    view.axes[a].anchor = anchor[a];
+    view.axes[a].anchor += anchor[a];
   }
   return view;
 }
@@ -115,16 +125,15 @@ void TileMap::add_axis(const Box& box, int a, Index tensor, Index tile, Index ta
       add_axis(box, a + 1, tensor + run.first * axis.stride, tile + q * pitch,
                table * axis.phases + r);
     }
-    // A line of several phases always runs to the end, since y has no boundary modes.
-    j += count;
-    if (++r == axis.phases) r = 0, q += count;
+    j += count, r += count;
+    if (r >= axis.phases) q += floor_div(r, axis.phases), r = floor_mod(r, axis.phases);
   }
 }
 
 void TileMap::add_line(Index tensor, Index count, Index tile, Index phase, Index table) {
   const TensorView::Axis& axis = view_->axes[view_->rank - 1];
+  extend_runs(runs_, tensor, count, axis.stride);
   if (!layout_->planar) {
-    extend_runs(runs_, tensor, count, axis.stride);
     const Index pitch = layout_->pitch[view_->rank - 1], *phases = &layout_->phases[table];
     places_.resize(places_.size() + count);
     for (Index *end = places_.data() + places_.size(), *place = end - count; place != end;) {
@@ -153,15 +162,21 @@ Index TileMap::channel_offset(Index channel) const {
 PixelCopy TileMap::pixel_copy(Index channels) const {
   return {runs_.data(),          static_cast<Index>(runs_.size()),
           places_.data(),        view_->axes[view_->rank - 1].stride,
-          view_->channel_stride, channels};
+          view_->channel_stride, channels,
+          view_->slope};
 }
 
 PlanarCopy TileMap::lines(Index channels) const {
   const TensorView::Axis& axis = view_->axes[view_->rank - 1];
-  return {lines_.data(),          static_cast<Index>(lines_.size()),
-          layout_->phases.data(), axis.phases,
-          layout_->plane,         axis.stride,
-          view_->channel_stride,  channels};
+  return {lines_.data(),
+          static_cast<Index>(lines_.size()),
+          layout_->phases.data(),
+          axis.phases,
+          layout_->plane,
+          axis.stride,
+          view_->channel_stride,
+          channels,
+          view_->slope};
 }
 
 void TileMap::read(const void* tensor, Index first_channel, Index channels, void* tile) const {
@@ -171,11 +186,28 @@ void TileMap::read(const void* tensor, Index first_channel, Index channels, void
                   : kernels.read_pixels(pixel_copy(channels), start, tile);
 }
 
-bool TileMap::write(void* tensor, Index first_channel, Index channels, const void* tile) const {
+bool TileMap::write(void* tensor, Index first_channel, Index channels, const void* tile,
+                    const Epilogue* epilogue) const {
   void* start = static_cast<char*>(tensor) + channel_offset(first_channel);
   const DtypeKernels& kernels = dtype_kernels(view_->number);
-  return layout_->planar ? kernels.write_planar(lines(channels), start, tile)
-                         : kernels.write_pixels(pixel_copy(channels), start, tile);
+  const bool finite = layout_->planar ? kernels.write_planar(lines(channels), start, tile)
+                                      : kernels.write_pixels(pixel_copy(channels), start, tile);
+  finish(tensor, first_channel, channels, epilogue);
+  return finite;
+}
+
+void TileMap::finish(void* tensor, Index first_channel, Index channels,
+                     const Epilogue* epilogue) const {
+  if (!epilogue) return;
+  const auto moved = [](const void* data, Index bytes) {
+    return data ? static_cast<const char*>(data) + bytes : nullptr;
+  };
+  const Index offset = channel_offset(first_channel), row = first_channel * sum_size(view_->number);
+  dtype_kernels(view_->number)
+      .finish({static_cast<char*>(tensor) + offset, moved(epilogue->residual, offset),
+               moved(epilogue->scale, row), moved(epilogue->shift, row), epilogue->slope,
+               runs_.data(), static_cast<Index>(runs_.size()), view_->axes[view_->rank - 1].stride,
+               view_->channel_stride, channels});
 }
 
 }  // namespace tpe::cpu

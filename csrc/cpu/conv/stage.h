@@ -1,7 +1,8 @@
-// Copies boxes of x or y to and from tiles of float or double. Dtypes, strides, layouts and
-// boundary modes all end here, so the multiplying kernels know none of them.
+// Copies boxes of x or y to and from tiles of float or double. Dtypes, strides, layouts, boundary
+// modes and fused neighbours all end here, so the multiplying kernels know none of them.
 #pragma once
 
+#include "cpu/conv/fusion.h"
 #include "cpu/conv/tiling.h"
 #include "cpu/runtime/instruction_set.h"
 #include "cpu/runtime/scratch.h"
@@ -20,6 +21,7 @@ struct TensorView {
   Axis axes[kMaxConvAxes];
   Index channel_stride;
   Number number;
+  double slope;  // Of the leaky ReLU that reading applies.
 };
 
 TensorView x_view(const ConvPlan& plan);
@@ -67,8 +69,11 @@ class TileMap {
 
   void move_to(const Box& box);
   void read(const void* tensor, Index first_channel, Index channels, void* tile) const;
-  // Returns whether every value was finite.
-  bool write(void* tensor, Index first_channel, Index channels, const void* tile) const;
+  // Stores and finishes. Returns whether every value of the tile was finite.
+  bool write(void* tensor, Index first_channel, Index channels, const void* tile,
+             const Epilogue* epilogue) const;
+  // Applies the epilogue, if any, to results that were stored a moment ago.
+  void finish(void* tensor, Index first_channel, Index channels, const Epilogue* epilogue) const;
 
   // The part of the box that is no hole, relative to its corner. Equal for boxes with equal holes.
   const Box& filled() const { return filled_; }

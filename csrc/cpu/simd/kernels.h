@@ -169,6 +169,7 @@ struct PixelCopy {
   Index count;
   const Index* places;  // In the tile, for every position of every run.
   Index position_stride, channel_stride, channels;
+  double slope = 1;  // Of a leaky ReLU on what is read.
 };
 
 // A stretch of a tensor's last axis: `head` elements from `phase` on, then `steps` times every
@@ -185,6 +186,16 @@ struct PlanarCopy {
   const Index* phases;
   Index stride, plane;
   Index position_stride, channel_stride, channels;
+  double slope = 1;  // Of a leaky ReLU on what is read.
+};
+
+// tensor = leaky_relu(tensor * scale + shift + residual), on runs of positions of some channels.
+struct Finishing {
+  void* tensor;
+  const void *residual, *scale, *shift;  // Any may be null. The last two are of the sums' type.
+  double slope;
+  const Run* runs;
+  Index count, position_stride, channel_stride, channels;
 };
 
 struct Tap {
@@ -226,6 +237,7 @@ struct DtypeKernels {
   bool (*write_pixels)(const PixelCopy&, void* tensor, const void* tile);
   void (*read_planar)(const PlanarCopy&, const void* tensor, void* tile);
   bool (*write_planar)(const PlanarCopy&, void* tensor, const void* tile);
+  void (*finish)(const Finishing&);
   bool (*depthwise_lines)(const DepthwiseLines&);
   void (*depthwise_pixels)(const PixelLine&);
   void (*sum_boxes)(const BoxSum&);

@@ -45,8 +45,8 @@ constexpr MathKernels<T> kMath{gemm<T>,           lanes<T>,           dots<T>,
 
 template <class S>
 constexpr DtypeKernels kDtype{read<S, PixelCopy>,   write<S, PixelCopy>, read<S, PlanarCopy>,
-                              write<S, PlanarCopy>, depthwise_lines<S>,  depthwise_pixels<S>,
-                              sum_boxes<S>,         sum_planes<S>};
+                              write<S, PlanarCopy>, finish<S>,           depthwise_lines<S>,
+                              depthwise_pixels<S>,  sum_boxes<S>,        sum_planes<S>};
 
 const Kernels kKernels{
     TPE_VECTOR_BYTES,   TPE_REGISTERS,

@@ -67,7 +67,7 @@ class Worker {
     for (Index t = 0; t < terms.count; ++t) {
       const Index source =
           to_y_ ? source_of(axis.mode, axis.in_size, terms.i + t * terms.i_step) * axis.x_stride
-                : (terms.o + t * terms.o_step) * axis.y_stride;
+                : axis.y_source(terms.o + t * terms.o_step) * axis.y_stride;
       taps.push_back(
           {base.tile + source, base.weight + (terms.k + t * terms.k_step) * weight_pitch_[a]});
     }
@@ -115,6 +115,7 @@ bool run(const ConvPlan& plan, const DepthwisePixels& blocking, const ConvData& 
       plan.total(target_size(plan.target)) / length * ceil_div(length, blocking.block);
   parallel_workers(tasks, threads_for(blocking.cycles), 1,
                    [&] { return Worker(plan, blocking, whole); });
+  finish_target(plan, data);
   return true;
 }
 
@@ -122,7 +123,7 @@ bool run(const ConvPlan& plan, const DepthwisePixels& blocking, const ConvData& 
 
 std::optional<Schedule> schedule_depthwise_pixels(const Request& request) {
   const ConvPlan& plan = request.plan;
-  if (plan.target == Target::kW || !plan.depthwise() || plan.groups == 1 ||
+  if (plan.target == Target::kW || !plan.depthwise() || plan.groups == 1 || plan.input_slope != 1 ||
       plan.x_channel_stride != 1 || plan.y_channel_stride != 1) {
     return {};
   }

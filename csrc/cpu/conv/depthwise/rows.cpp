@@ -170,6 +170,8 @@ bool run(const ConvPlan& plan, const DepthwiseRows& blocking, const ConvData& da
         lines.upcoming =
             source_data + source.channel_offset((group + lines.groups) * job.source_channels);
         if (!dtype_kernels(plan.number).depthwise_lines(lines)) finite = false;
+        result.finish(result_data, group * job.result_channels, lines.groups * job.result_channels,
+                      data.epilogue);
       }
     };
   });

@@ -111,7 +111,8 @@ class Worker {
     }
     start_outputs(bias_.empty() ? nullptr : &bias_[first_out_]);
     kernels_.col2im(col2im_job());
-    return y_.write(job_.data.y, first_out_, outs_, y_tile_.get() + owned_offset_);
+    return y_.write(job_.data.y, first_out_, outs_, y_tile_.get() + owned_offset_,
+                    job_.data.epilogue);
   }
 
   // A task is (tile, group, input block).
@@ -122,6 +123,9 @@ class Worker {
     const Index ins = lesser(blocking_.in_block, plan_.in_channels - first);
     move_to(task / blocks / plan_.groups);
     std::fill_n(x_tile_.get(), job_.x_tile.size, T{});
+    for (Index i = 0; !bias_.empty() && i < positions(); ++i) {
+      std::copy_n(&bias_[in], ins, x_tile_.get() + i * x_step_);
+    }
     for (Index block = 0; block * blocking_.out_block < plan_.out_channels; ++block) {
       unfold(group, block);
       const KRange range{0, 0, width_};
@@ -132,7 +136,7 @@ class Worker {
                        step, &range, 1, x_tile_.get() + row, x_step_});
       }
     }
-    return x_.write(job_.data.x, in, ins, x_tile_.get());
+    return x_.write(job_.data.x, in, ins, x_tile_.get(), job_.data.epilogue);
   }
 
   // A task is (group, output block, input block).
@@ -327,7 +331,7 @@ bool run(const ConvPlan& plan, OverlapBlocking blocking, const ConvData& data) {
     tasks *= tiling.count();
   }
   const Job job(plan, blocking, tiling, data);
-  const std::vector<T> bias = read_bias<T>(plan, plan.target == Target::kY ? data.bias : nullptr);
+  const std::vector<T> bias = read_bias<T>(plan, plan.target == Target::kW ? nullptr : data.bias);
   parallel_workers(tasks, threads, 1, [&] { return Worker<T>(job, bias); });
   if (plan.target == Target::kW && data.bias) sum_bias(plan, data);
   return job.finite || plan.target == Target::kY;

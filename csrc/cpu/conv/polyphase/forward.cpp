@@ -41,7 +41,9 @@ class Worker {
         source_tile_(source_layout_),
         result_tiles_(result_layout_.size * job.blocking.held),
         own_weights_(job.packed ? 0 : job.weights.block_size()),
-        bias_row_(job.bias.empty() ? 0 : blocks_.y_slots) {}
+        bias_row_(job.bias.empty() ? 0
+                  : from_y_        ? round_up(blocks_.in_block, kRowUnit)
+                                   : blocks_.y_slots) {}
 
   void operator()(Index begin, Index end) {
     const Index per_tile = blocks_.groups * results_;
@@ -99,7 +101,8 @@ class Worker {
                           job_.blocking.streams && job_.packed ? packed_block(next) : nullptr, tile,
                           source == 0 ? bias_row(written) : nullptr, source > 0);
         if (source == sources_ - 1) {
-          if (!result_.write(result_data_, written.first, written.count, tile)) job_.finite = false;
+          if (!result_.write(result_data_, written.first, written.count, tile, job_.data.epilogue))
+            job_.finite = false;
         }
       }
     }
@@ -111,6 +114,10 @@ class Worker {
 
   const T* bias_row(ChannelRange channels) {
     if (job_.bias.empty()) return nullptr;
+    if (from_y_) {
+      std::copy_n(&job_.bias[channels.first], channels.count, bias_row_.data());
+      return bias_row_.data();
+    }
     for (Index slot : job_.tiles.phase_slots) {
       for (Index c = 0; c < channels.count; ++c)
         bias_row_[slot + c] = job_.bias[channels.first + c];

@@ -49,7 +49,7 @@ class PhaseProduct {
                              point_step_});
   }
 
-  // `bias` is laid out as a row of the y tile, or null. If the packed weights come from far
+  // `bias` is laid out as a row of the result tile, or null. If the packed weights come from far
   // away, `next` is the block after these, and otherwise null. Only Winograd, with few rows for
   // each weight, gains by fetching it.
   void multiply(const T* weights, const T* next, T* result, const T* bias, bool add) {
@@ -60,8 +60,7 @@ class PhaseProduct {
     if (from_y_) {
       p.ranges = ranges_.data();
       p.count = ranges_.size();
-      return multiply_columns(p, weights, weights_.matrix(0).row, blocks_.in_block, result,
-                              nullptr);
+      return multiply_columns(p, weights, weights_.matrix(0).row, blocks_.in_block, result, bias);
     }
     for (size_t f = 0; f < phases_.families.size(); ++f) {
       const Phases::Family& family = phases_.families[f];

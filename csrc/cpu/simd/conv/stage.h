@@ -1,7 +1,7 @@
 // Moves data between tensors and tiles, dtype_kernels, transposing and interleaving on the way.
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/conv/fusion.h"
 
 namespace tpe::cpu::TPE_ISA {
 
@@ -36,7 +36,7 @@ class Mover {
   static constexpr int kWidth = kLanes<T>;
 
  public:
-  Mover() {}  // GCC would compile an implicit one outside the target pragma.
+  explicit Mover(T slope) : slope_(slope), activates_(slope != 1) {}
 
   bool all_finite() const { return sum_lanes<T>((V)poison_) == 0 && scalar_poison_ == 0; }
 
@@ -106,28 +106,36 @@ class Mover {
       scalar_poison_ |= *tile - *tile != 0;
       *tensor = narrow<S>(*tile);
     } else {
-      *tile = widen(*tensor);
+      *tile = tpe::leaky_relu(widen(*tensor), slope_);
     }
   }
 
-  static TPE_INLINE void copy(S* tensor, T* tile, Index count, Bits<T>& poison,
-                              Index ahead = kStreamAhead) {
+  TPE_INLINE V activated(V v) const { return activates_ ? leaky_relu<T>(v, slope_) : v; }
+
+  template <int kCount>
+  TPE_INLINE void activate_all(V* v) const {
+    if (kWrite || !activates_) return;
+    TPE_UNROLL
+    for (int i = 0; i < kCount; ++i) v[i] = leaky_relu<T>(v[i], slope_);
+  }
+
+  TPE_INLINE void copy(S* tensor, T* tile, Index count, Bits<T>& poison,
+                       Index ahead = kStreamAhead) {
     Index i = 0;
     for (; i + kWidth <= count; i += kWidth) {
       __builtin_prefetch((char*)(tensor + i) + ahead, kWrite);
       kWrite ? store(tensor + i, checked(load(tile + i), poison))
-             : store(tile + i, load(tensor + i));
+             : store(tile + i, activated(load(tensor + i)));
     }
     if (const Index rest = count - i; rest > 0) {
       kWrite ? store(tensor + i, checked(load(tile + i, rest), poison), rest)
-             : store(tile + i, load(tensor + i, rest), rest);
+             : store(tile + i, activated(load(tensor + i, rest)), rest);
     }
   }
 
   template <bool kAllRows, bool kWholeRows>
-  static TPE_INLINE void transposed_block(S* tensor, Index stride, Index rows, Index length,
-                                          T* tile, const Index* places, Bits<T>& poison,
-                                          Index ahead = 0) {
+  TPE_INLINE void transposed_block(S* tensor, Index stride, Index rows, Index length, T* tile,
+                                   const Index* places, Bits<T>& poison, Index ahead = 0) {
     V v[kWidth];
     TPE_UNROLL
     for (int i = 0; i < kWidth; ++i) {
@@ -145,6 +153,7 @@ class Mover {
                                       : load(tensor + i * stride, length);
       }
     }
+    activate_all<kWidth>(v);
     transpose<T>(v);
     TPE_UNROLL
     for (int i = 0; i < kWidth; ++i) {
@@ -183,8 +192,8 @@ class Mover {
   }
 
   template <int kCount, bool kWhole>
-  static TPE_INLINE void interleaved_block(S* tensor, T* const* streams, Index at, Index count,
-                                           Bits<T>& poison) {
+  TPE_INLINE void interleaved_block(S* tensor, T* const* streams, Index at, Index count,
+                                    Bits<T>& poison) {
     V in[kCount], out[kCount];
     Index mixed[kCount];  // How many lanes of each interleaved vector are in use.
     TPE_UNROLL
@@ -196,6 +205,7 @@ class Mover {
         in[i] = kWhole ? load(tensor + i * kWidth) : load(tensor + i * kWidth, mixed[i]);
       }
     }
+    activate_all<kCount>(in);
     mix_streams<T, kCount, kWrite>(in, out);
     TPE_UNROLL
     for (int i = 0; i < kCount; ++i) {
@@ -315,19 +325,21 @@ class Mover {
     }
   }
 
+  const T slope_;
+  const bool activates_;
   Bits<T> poison_{};
   bool scalar_poison_ = false;
 };
 
 template <class S, class Job>
 void read(const Job& job, const void* tensor, void* tile) {
-  Mover<S, false>().move(job, static_cast<S*>(const_cast<void*>(tensor)),
-                         static_cast<Sum<S>*>(tile));
+  Mover<S, false>(job.slope).move(job, static_cast<S*>(const_cast<void*>(tensor)),
+                                  static_cast<Sum<S>*>(tile));
 }
 
 template <class S, class Job>
 bool write(const Job& job, void* tensor, const void* tile) {
-  Mover<S, true> mover;
+  Mover<S, true> mover(1);
   mover.move(job, static_cast<S*>(tensor), static_cast<Sum<S>*>(const_cast<void*>(tile)));
   return mover.all_finite();
 }
