@@ -1,6 +1,7 @@
-"""Fast N-d padding and transposed convolution for PyTorch."""
+"""Fast N-d padding, convolution and transposed convolution for PyTorch."""
 
 from ._functional import scripted as _scripted  # noqa: F401 (attaches the TorchScript twins)
+from ._functional.conv import conv, conv1d, conv2d, conv3d
 from ._functional.conv_transpose import (
     conv_transpose,
     conv_transpose1d,
@@ -10,7 +11,7 @@ from ._functional.conv_transpose import (
 from ._functional.descriptor import PadDescriptor
 from ._functional.pad import pad, pad_axes, pad_to_multiple
 from ._functional.reshape import reshape
-from ._modules.conv import Conv1d, Conv2d, Conv3d
+from ._modules.conv import Conv1d, Conv2d, Conv3d, ConvNd
 from ._modules.conv_transpose import (
     ConvTranspose1d,
     ConvTranspose2d,
@@ -60,6 +61,7 @@ __all__ = [
     "Conv1d",
     "Conv2d",
     "Conv3d",
+    "ConvNd",
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
@@ -84,6 +86,10 @@ __all__ = [
     "ZeroPad2d",
     "ZeroPad3d",
     "allow_winograd",
+    "conv",
+    "conv1d",
+    "conv2d",
+    "conv3d",
     "conv_transpose",
     "conv_transpose1d",
     "conv_transpose2d",

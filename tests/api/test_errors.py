@@ -32,7 +32,7 @@ WRONG_CALLS = [
     (lambda f, x, w: f.conv_transpose2d(x, w), r"weight must have 4 axes, got shape \[2, 3, 3\]"),
     (lambda f, x, w: f.conv_transpose1d(x[:, :1], w), r"2 channels .* got shape \[1, 1, 4\]"),
     (lambda f, x, w: f.conv_transpose1d(x[..., :0], w), r"empty spatial axis.* \[1, 2, 0\]"),
-    (lambda f, x, w: f.conv_transpose1d(x, w[..., :0]), r"weight must not be empty"),
+    (lambda f, x, w: f.conv_transpose1d(x, w[..., :0]), r"weight must not have an empty kernel"),
     (lambda f, x, w: f.conv_transpose1d(x, w.double()), "input's type Float, got Double"),
     (
         lambda f, x, w: f.conv_transpose1d(x, w, x[0, 0]),
@@ -56,6 +56,25 @@ WRONG_CALLS = [
     ),
     (lambda f, x, w: f.conv_transpose1d(x, w, groups=0), "groups must be at least 1, got 0"),
     (lambda f, x, w: f.conv_transpose1d(x, w, groups=3), "groups must divide .* got 3"),
+    # The input serves as the weight of a plain convolution.
+    (lambda f, x, w: f.conv1d([1.0], x), "input must be a Tensor, got list"),
+    (lambda f, x, w: f.conv1d(x, None), "weight must be a Tensor, got NoneType"),
+    (lambda f, x, w: f.conv1d(x, x, 1.0), "bias must be a Tensor or None, got float"),
+    (lambda f, x, w: f.conv1d(x[0, 0], x), r"input must have 3 axes.* \[4\]"),
+    (lambda f, x, w: f.conv2d(x, x), r"weight must have 4 axes, got shape \[1, 2, 4\]"),
+    (lambda f, x, w: f.conv1d(x, w), r"3 channels .* got shape \[1, 2, 4\]"),
+    (lambda f, x, w: f.conv1d(x[..., :3], x), r"kernel of size \[4\] .* shape \[1, 2, 3\]"),
+    (lambda f, x, w: f.conv1d(x[..., :0], x, padding=2), r"empty spatial axis.* \[1, 2, 0\]"),
+    (lambda f, x, w: f.conv1d(x, x[..., :0]), r"empty kernel, got shape \[1, 2, 0\]"),
+    (lambda f, x, w: f.conv1d(x, x.double()), "input's type Float, got Double"),
+    (lambda f, x, w: f.conv1d(x, x, x[0, 0]), r"bias must have shape \[1\], got shape \[4\]"),
+    (lambda f, x, w: f.conv1d(x, x, stride=0), r"stride must be at least 1, got \[0\]"),
+    (lambda f, x, w: f.conv1d(x, x, stride=1.0), "stride takes integers, got 1.0"),
+    (lambda f, x, w: f.conv1d(x, x, padding=-1), "padding must not be negative, got -1"),
+    (lambda f, x, w: f.conv1d(x, x, padding=(1, 2)), "pair for each of 1 axes, got 2 items"),
+    (lambda f, x, w: f.conv1d(x, x, dilation=0), r"dilation must be at least 1, got \[0\]"),
+    (lambda f, x, w: f.conv1d(x, x, groups=0), "groups must be at least 1, got 0"),
+    (lambda f, x, w: f.conv1d(x, x, groups=2), "groups must divide .* got 2"),
 ]
 
 
@@ -81,6 +100,8 @@ def test_a_wrong_call_fails_as_stocks_does(call, message, device):
         (lambda m: m.ConvTranspose1d(2, 2, 1, groups=0), "groups must be"),
         (lambda m: m.ConvTranspose1d(2, 2, 1, padding_mode="mirror"), "got 'mirror'"),
         (lambda m: m.Conv1d(2, 2, 1, padding_mode="mirror"), "got 'mirror'"),
+        (lambda m: m.Conv1d(2, 2, 1, padding="full"), "got 'full'"),
+        (lambda m: m.Conv1d(3, 2, 1, groups=2), "in_channels must be divisible"),
         (
             lambda m: m.ConvTranspose1d(1, 1, 3, 2)(torch.ones(1, 1, 4), [11]),
             r"\[9\] to \[10\], got \[11\]",

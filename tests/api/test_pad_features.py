@@ -106,8 +106,8 @@ def saved_bytes(layer, x):
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate"])
-def test_a_convolution_does_not_save_its_unpadded_input(mode, device):
+def test_a_convolution_saves_one_copy_of_its_input_where_stock_saves_two(mode, device):
     layer = nn.Conv2d(4, 4, 3, padding=1, padding_mode=mode, device=device)
     x = torch.randn(2, 4, 16, 16, device=device, requires_grad=True)
     stock = saved_bytes(layer, x)
-    assert saved_bytes(tpe.convert(layer), x) == stock - x.nbytes
+    assert saved_bytes(tpe.convert(layer), x) == x.nbytes + layer.weight.nbytes <= stock - x.nbytes

@@ -12,9 +12,11 @@ half_types = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], i
 
 @half_types
 @pytest.mark.parametrize("compiled", [False, True])
-def test_a_training_step(dtype, compiled, device):
+@pytest.mark.parametrize("name", ["ConvTranspose2d", "Conv2d"])
+def test_a_training_step(name, dtype, compiled, device):
     torch.compiler.reset()
-    stock, ours = stock_and_ours(nn.ConvTranspose2d(2, 3, 4, 2, 1), device=device)
+    stock, ours = (getattr(package, name)(2, 3, 4, 2, 1, device=device) for package in (nn, tpe))
+    ours.load_state_dict(stock.state_dict())
     run = torch.compile(ours, fullgraph=True, backend="aot_eager") if compiled else ours
     lowered, x = torch.autocast(device, dtype), image(device=device)
     y, gradients = output_and_gradients(ours, x, lowered(run))

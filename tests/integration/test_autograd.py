@@ -3,6 +3,7 @@
 import itertools
 
 import cases
+import families
 import pytest
 import torch
 import torch.nn.functional as F
@@ -25,14 +26,14 @@ def raw_calls(device):
         yield "pad", (case.input(torch.float64, device), case.widths, modes, 1.5)
         yield "pad_adjoint", (case.grad(torch.complex128, device), case.widths, modes)
     for case in SMALL_CONVS:
-        yield from case.calls(torch.float64, device).items()
+        yield from families.calls(case, torch.float64, device).items()
 
 
 def with_gradients(arguments):
     return tuple(a.requires_grad_() if isinstance(a, torch.Tensor) else a for a in arguments)
 
 
-@pytest.mark.parametrize("name", ["pad", "pad_adjoint", "conv_transpose", "conv", "conv_weight"])
+@pytest.mark.parametrize("name", ["pad", "pad_adjoint", *families.NAMES])
 class TestRawOperators:
     def arguments(self, name, device):
         return [with_gradients(arguments) for op, arguments in raw_calls(device) if op == name]
@@ -41,7 +42,9 @@ class TestRawOperators:
         def op(*arguments):
             result = getattr(ops, name)(*arguments)
             return (
-                torch.cat([part.flatten() for part in result]) if name == "conv_weight" else result
+                torch.cat([part.flatten() for part in result])
+                if name.endswith("weight")
+                else result
             )
 
         for arguments in self.arguments(name, device):
@@ -55,8 +58,11 @@ class TestRawOperators:
             assert set(results.values()) == {"SUCCESS"}
 
 
-def test_each_subset_of_tangents(device):
-    primals = [torch.randn(shape, device=device) for shape in ((2, 2, 4), (2, 3, 3), (3,))]
+@pytest.mark.parametrize(
+    ("name", "weight"), [("conv_transpose1d", (2, 3, 3)), ("conv1d", (3, 2, 3))]
+)
+def test_each_subset_of_tangents(name, weight, device):
+    primals = [torch.randn(shape, device=device) for shape in ((2, 2, 4), weight, (3,))]
     tangents = [torch.randn_like(primal) for primal in primals]
     for chosen in list(itertools.product([False, True], repeat=3))[1:]:
         with forward_ad.dual_level():
@@ -65,7 +71,7 @@ def test_each_subset_of_tangents(device):
                 for primal, tangent, dual in zip(primals, tangents, chosen, strict=True)
             )
             outputs = [
-                f.conv_transpose1d(f.pad(x, (1, 2), value=3), *parameters, 2) for f in (tpe, F)
+                getattr(f, name)(f.pad(x, (1, 2), value=3), *parameters, 2) for f in (tpe, F)
             ]
             ours, stock = (forward_ad.unpack_dual(output).tangent for output in outputs)
         torch.testing.assert_close(ours, stock)
@@ -117,9 +123,10 @@ def test_outputs_can_be_changed_in_place(device):
     assert_same_training_step(ours, stock, image(device=device))
 
 
-def test_changing_a_saved_input_is_caught(device):
+@pytest.mark.parametrize("kind", [tpe.ConvTranspose2d, tpe.Conv2d])
+def test_changing_a_saved_input_is_caught(kind, device):
     x = image(device=device)
-    y = tpe.ConvTranspose2d(2, 2, 2, device=device)(x)
+    y = kind(2, 2, 2, device=device)(x)
     x.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()

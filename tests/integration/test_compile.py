@@ -28,6 +28,7 @@ def test_training_with_inductor(layout, device):
     assert compiled(x.requires_grad_()).stride() == ours(x).stride()
     targets = [node.target for node in backend.graphs[0].graph.nodes]
     assert targets.count(torch.ops.torch_pad_ext.pad.default) == 4
+    assert targets.count(torch.ops.torch_pad_ext.padded_conv.default) == 1
     assert targets.count(torch.ops.torch_pad_ext.conv_transpose.default) == 2
 
 
@@ -95,6 +96,7 @@ def test_fills_and_crops_are_exact_when_compiled(device):
     [
         (lambda x: tpe.pad(x.half(), (1, 1), value=-1e9), "to type Half without overflow"),
         (lambda x: tpe.pad(x, (-4, 2), "circular"), "leave nothing to extend on axis 2"),
+        (lambda x: tpe.conv1d(x[..., :3], x), "does not fit an input"),
         (lambda x: tpe.conv_transpose1d(x, x), "channels for weight of shape"),
         (lambda x: tpe.conv_transpose1d(x[:, :1], x, None, 2, 0, 2), "output_padding must be"),
     ],

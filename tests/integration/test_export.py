@@ -35,8 +35,11 @@ def test_export(build, strict, device):
     assert_same_at_all_sizes(program.module(), model, device)
 
 
-def test_a_layer_that_stock_can_express_exports_as_stocks_does():
-    stock, ours = stock_and_ours(nn.ConvTranspose1d(2, 4, 4, 3, 2, 1, 2))
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("ConvTranspose1d", (4, 3, 2, 1, 2)), ("Conv1d", (3, 1, 2, 2, 2))]
+)
+def test_a_layer_that_stock_can_express_exports_as_stocks_does(name, arguments):
+    stock, ours = (getattr(package, name)(2, 4, *arguments) for package in (nn, tpe))
     shapes = ({2: Dim("length", min=2, max=1000)},)
     theirs, mine = (export(m, (torch.ones(1, 2, 5),), dynamic_shapes=shapes) for m in (stock, ours))
     assert str(mine.graph) == str(theirs.graph)

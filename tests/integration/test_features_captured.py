@@ -12,6 +12,8 @@ LAYERS = {
     "descriptor": lambda: tpe.PadNd(tpe.PadDescriptor([(1, 0), (0, 1), (2, 2), (0, 0)], 0.5)),
     "multiple": lambda: tpe.PadToMultiple((4, 8), (2, 3), ("symmetric", "constant"), 2.0, "both"),
     "conv": lambda: tpe.Conv2d(2, 3, 3, padding=1, padding_mode=("symmetric", "circular")),
+    "conv same": lambda: tpe.Conv2d(2, 3, (5, 2), (2, 3), "same", padding_mode=GLOBE),
+    "conv causal": lambda: tpe.Conv2d(2, 2, 4, 2, "causal", groups=2),
     "same": lambda: tpe.ConvTranspose2d(2, 3, (5, 2), (2, 3), "same", padding_mode=GLOBE),
     "causal": lambda: tpe.ConvTranspose2d(2, 2, 4, 2, "causal", groups=2, padding_mode="edge"),
     "pairs": lambda: tpe.ConvTranspose2d(2, 3, 4, 2, [(3, 0), (0, 2)]),

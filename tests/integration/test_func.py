@@ -3,6 +3,7 @@
 import itertools
 
 import cases
+import families
 import pytest
 import torch
 from models import image, stock_and_ours
@@ -117,7 +118,7 @@ def mapped_calls(device):
     yield "pad_adjoint", (pad.grad(device=device), pad.widths, pad.modes)
     for bias in (True, False):
         conv = cases.ConvCase(2, 2, 2, 3, (4,), (3,), (7,), (2,), (1,), (1,), (2,), bias)
-        yield from conv.calls(device=device).items()
+        yield from families.calls(conv, device=device).items()
 
 
 def test_vmap_over_any_operands_and_axes_equals_a_loop(device):

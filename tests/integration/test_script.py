@@ -54,6 +54,10 @@ class Functions(nn.Module):
             tpe.conv_transpose1d(x[:, :, 0], w[:, :, 0], None, 2, [(0, 1)]),
             tpe.conv_transpose2d(x[0], w, stride=(2, 3), padding=(1, 0), output_padding=1),
             tpe.conv_transpose3d(x.unsqueeze(2), w.unsqueeze(2), groups=2, dilation=[1, 2, 1]),
+            tpe.conv(x, w.transpose(0, 1), None, 2, "same", padding_mode=["reflect", "zeros"]),
+            tpe.conv1d(x[:, :, 0], w[:, :1, 0], w[:, 0, 0, 0], 1, [(2, 0)], groups=2),
+            tpe.conv2d(x[0], w[:, :2], stride=(2, 3), padding=(1, 0)),
+            tpe.conv3d(x.unsqueeze(2), w[:, :2].unsqueeze(2), padding="causal", dilation=[1, 2, 1]),
         ]
 
 
@@ -111,6 +115,7 @@ def test_scripted_code_calls_the_operators_with_keyword_attributes(device):
     [
         (lambda: tpe.ConvTranspose1d(2, 2, 3, 2, output_padding=2), "output_padding must be"),
         (lambda: tpe.ConvTranspose3d(2, 2, 3), "input must have 5 axes"),
+        (lambda: tpe.Conv1d(2, 2, 4), "does not fit an input"),
         (lambda: tpe.PadNd([(1, 1)]), "input's 3 axes"),
         (lambda: tpe.ConvTranspose1d(2, 2, 1, padding=2), "padding crops"),
         (

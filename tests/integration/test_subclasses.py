@@ -85,10 +85,11 @@ def test_fake_tensors_get_the_real_strides(device):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-def test_a_onednn_tensor_goes_to_stock():
-    (stock, ours), x = stock_and_ours(torch.nn.ConvTranspose2d(2, 3, 4, 2, 1)), image()
-    with torch.no_grad():
-        torch.testing.assert_close(ours(x.to_mkldnn()).to_dense(), stock(x))
+@pytest.mark.parametrize("kind", [tpe.ConvTranspose2d, tpe.Conv2d])
+@torch.no_grad()
+def test_a_onednn_tensor_goes_to_stock(kind):
+    layer, x = kind(2, 3, 4, 2, 1), image()
+    torch.testing.assert_close(layer(x.to_mkldnn()).to_dense(), tpe.revert(layer)(x))
 
 
 def test_another_device_runs_the_reference():

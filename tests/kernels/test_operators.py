@@ -1,8 +1,10 @@
 """The raw operators: kernel, reference and fake all agree with the oracle and with each other."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import cases
+import families
 import oracle
 import pytest
 import torch
@@ -52,20 +54,30 @@ def test_pads_take_every_complex_dtype_that_this_torch_has(dtype, device):
     assert ops.pad_adjoint(x, [1, 0], [cases.REPLICATE]).view(parts.dtype).tolist() == [4, 6]
 
 
+def check_both_families(case, dtype, device, operators):
+    for name, arguments in families.calls(case, dtype, device).items():
+        actual, expected = (getattr(each, name)(*arguments) for each in (operators, oracle))
+        if not name.endswith("weight"):
+            actual, expected = [actual], [expected]
+        for tensor, array in zip(actual, expected, strict=True):
+            assert tensor.dtype == dtype
+            oracle.assert_close(tensor, array)
+
+
 @both
 @pytest.mark.parametrize("dtype", cases.FLOATS, ids=str)
 def test_convolutions_match_the_oracle(operators, dtype, device):
     for case in cases.conv_cases(120 if operators is ops else 36, seed=cases.FLOATS.index(dtype)):
-        cases.check_conv_case(case, dtype, device, operators)
+        check_both_families(case, dtype, device, operators)
 
 
-def test_the_three_convolutions_are_derivatives_of_one_sum(device):
+@pytest.mark.parametrize("names", [families.NAMES[:3], families.PADDED], ids=lambda names: names[0])
+def test_the_three_operators_of_a_family_are_derivatives_of_one_sum(names, device):
     for case in cases.conv_cases(60, seed=5):
-        x, w, _, y = case.tensors(torch.float64, device)
-        total = (ops.conv_transpose(x, w, None, case.output_size, *case.geometry) * y).sum()
-        torch.testing.assert_close((ops.conv(y, w, case.size, *case.geometry) * x).sum(), total)
-        dw, _ = ops.conv_weight(x, y, False, case.kernel, *case.geometry)
-        torch.testing.assert_close((dw * w).sum(), total)
+        given = families.calls(replace(case, bias=False), torch.float64, device)
+        y, dx, (dw, _) = (getattr(ops, name)(*given[name]) for name in names)
+        (x, w, *_), (dy, *_) = given[names[0]], given[names[1]]
+        torch.testing.assert_close([(dx * x).sum(), (dw * w).sum()], [(y * dy).sum()] * 2)
 
 
 def calls(device):
@@ -73,7 +85,7 @@ def calls(device):
         yield "pad", (case.input(device=device), case.widths, case.modes)
         yield "pad_adjoint", (case.grad(device=device), case.widths, case.modes)
     for case in cases.conv_cases(60, seed=6):
-        yield from case.calls(device=device).items()
+        yield from families.calls(case, device=device).items()
 
 
 def test_fake_and_reference_strides_equal_the_kernels(device):
@@ -85,22 +97,26 @@ def test_fake_and_reference_strides_equal_the_kernels(device):
 
 
 @both
-@pytest.mark.parametrize(("batch", "size", "outputs"), [(0, 3, 4), (2, 0, 4), (2, 3, 0)])
-def test_empty_operands(operators, batch, size, outputs, device):
-    case = cases.ConvCase(batch, 2, 2, 3, (size,), (3,), (outputs,), (2,), (1,), (1,), (0,))
-    cases.check_conv_case(case, device=device, operators=operators)
+@pytest.mark.parametrize(
+    "empty",
+    [{"batch": 0}, {"size": (0,)}, {"output_size": (0,)}, {"in_channels": 0}, {"out_channels": 0}],
+    ids=str,
+)
+def test_empty_operands(operators, empty, device):
+    case = cases.ConvCase(2, 2, 2, 3, (3,), (3,), (4,), (2,), (1,), (1,), (0,))
+    check_both_families(replace(case, **empty), torch.float32, device, operators)
 
 
 @both
 def test_an_infinite_value_reaches_only_its_own_terms(operators, device):
     for case in cases.conv_cases(18, seed=7):
-        for name, arguments in case.calls(device=device).items():
+        for name, arguments in families.calls(case, device=device).items():
             for poisoned in range(2):
                 operands = [tensor.abs() + 1 for tensor in arguments[:2]]
                 operands[poisoned][(-1,) * operands[poisoned].dim()] = torch.inf
                 actual = getattr(operators, name)(*operands, *arguments[2:])
                 expected = getattr(oracle, name)(*operands, *arguments[2:])
-                if name == "conv_weight":
+                if name.endswith("weight"):
                     actual, expected = actual[0], expected[0]
                 oracle.assert_close(actual, expected)
 
@@ -132,6 +148,7 @@ def bad_calls(device):
 
     good = {"stride": [1], "offset": [0], "dilation": [1], "groups": 1, "modes": [0]}
     heads = {"conv_transpose": (x, w, None), "conv": (y, w), "conv_weight": (x, y, True)}
+    heads |= dict(zip(families.PADDED, [(y, w, None), (x, w), (y, x, True)], strict=True))
     for name, head in heads.items():
         for change in [
             {"stride": [0]},
@@ -142,6 +159,7 @@ def bad_calls(device):
             {"dilation": [2**58]},
             {"groups": 0},
             {"groups": 3},
+            {"groups": 2**58},
             {"modes": [-1]},
             {"modes": []},
         ]:
@@ -152,14 +170,17 @@ def bad_calls(device):
             (first[0], second[0]),
             (first, second.double()),
             (first.long(), second.long()),
-            (first[:, :0], second),
-            (first, second[:0]),
+            (first, second[:0] if name.endswith("weight") else second[..., :0]),
+            (first[:0] if name.endswith("weight") else first[:, :0], second),
         ]:
             yield name, (*operands, *rest, [3], *good.values())
         yield name, (*head, [-1], *good.values())
     yield "conv_transpose", (x, w, y[0, :2, 0], [6], *good.values())
     yield "conv_transpose", (x, w, y[0, :, 0].half(), [6], *good.values())
     yield "conv_transpose", (x[..., :0], w, None, [6], *(good | {"modes": [1]}).values())
+    yield "padded_conv", (y, w, y[0, :, 0], [4], *good.values())
+    yield "padded_conv", (y[..., :0], w, None, [4], *(good | {"modes": [1]}).values())
+    yield "padded_conv_input", (x, w, [0], *(good | {"modes": [4]}).values())
 
 
 def test_kernel_fake_and_reference_raise_the_same_errors(device):

@@ -11,7 +11,7 @@ import torch_pad_ext as tpe
 
 PAD_VARIANTS = ["constant", "reflect", "replicate", "replicate_negative", "circular"]
 OPERATORS = [("pad", variant) for variant in PAD_VARIANTS]
-OPERATORS += [(f"conv_transpose{rank}d", "") for rank in (1, 2, 3)]
+OPERATORS += [(f"{name}{rank}d", "") for name in ("conv", "conv_transpose") for rank in (1, 2, 3)]
 
 
 def torch_suite(name):
@@ -115,3 +115,25 @@ def test_onnx_conv_transpose_cases(device):
         )
         layer.weight = torch.nn.Parameter(w)
         assert layer(x, attributes.get("output_shape")).tolist() == expected.tolist(), name
+
+
+def test_onnx_conv_cases(device):
+    found = list(onnx_cases("Conv"))
+    assert len(found) >= 6
+    for name, attributes, inputs, expected in found:
+        x, w, *bias = (torch.tensor(value, device=device) for value in inputs)
+        rank, automatic = x.dim() - 2, attributes.get("auto_pad", b"NOTSET")
+        pads = np.reshape(attributes.get("pads", [0] * 2 * rank), (2, rank)).T
+        # SAME_LOWER puts the odd element before, so it is "same" in a mirror. That holds for the
+        # windows too, as long as they leave no input unread.
+        mirror = list(range(2, rank + 2)) if automatic == b"SAME_LOWER" else []
+        y = tpe.conv(
+            x.flip(mirror),
+            w.flip(mirror),
+            *bias,
+            stride=attributes.get("strides", 1),
+            padding="same" if automatic.startswith(b"SAME") else pads,
+            dilation=attributes.get("dilations", 1),
+            groups=attributes.get("group", 1),
+        )
+        assert y.flip(mirror).tolist() == expected.tolist(), name

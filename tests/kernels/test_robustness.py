@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import cases
+import families
 import numpy as np
 import oracle
 import pytest
@@ -64,13 +65,20 @@ def dense_answer(name, first, second, *rest):
     """From one 0/1 array for each axis that marks which (input, tap, output) meet."""
     *_, size, stride, offset, dilation, groups, modes = rest
     a, b = oracle.as_float64(first), oracle.as_float64(second)
-    x, w, y = {
-        "conv_transpose": (a.shape[2:], b.shape[2:], size),
-        "conv": (size, b.shape[2:], a.shape[2:]),
-        "conv_weight": (a.shape[2:], size, b.shape[2:]),
-    }[name]
+    # The roles of the two operands and the result. y is the side whose positions are strided.
+    order = dict(zip(families.NAMES, ["xwy", "ywx", "xyw", "ywx", "xwy", "yxw"], strict=True))[name]
+    sizes = dict(zip(order, (a.shape[2:], b.shape[2:], size), strict=True))
+    x, w, y = (sizes[role] for role in "xwy")
     meets = [np.zeros(sizes) for sizes in zip(x, w, y, strict=True)]
     for axis, meet in enumerate(meets):
+        if name in families.PADDED:
+            for i, k in np.ndindex(meet.shape[:2]):
+                o = source(
+                    y[axis], modes[axis], i * stride[axis] + k * dilation[axis] - offset[axis]
+                )
+                if o is not None:
+                    meet[i, k, o] = 1
+            continue
         for k, o in np.ndindex(meet.shape[1:]):
             t, apart = divmod(o + offset[axis] - k * dilation[axis], stride[axis])
             i = source(x[axis], modes[axis], t)
@@ -78,7 +86,6 @@ def dense_answer(name, first, second, *rest):
                 meet[i, k, o] = 1
     i, k, o = (letters[: len(x)] for letters in ("ij", "kl", "op"))
     terms = {"x": f"ngc{i}", "w": f"gcd{k}", "y": f"ngd{o}"}
-    order = {"conv_transpose": "xwy", "conv": "ywx", "conv_weight": "xyw"}[name]
     arrays = []
     for array, role in zip((a, b), order, strict=False):
         at = int(role != "w")
@@ -88,7 +95,7 @@ def dense_answer(name, first, second, *rest):
     result = np.einsum(f"{','.join(formula)}->{terms[order[2]]}", *arrays, *meets, optimize=True)
     at = int(order[2] != "w")
     result = result.reshape(*result.shape[:at], -1, *result.shape[at + 2 :])
-    if name == "conv_transpose" and rest[0] is not None:
+    if name in ("conv_transpose", "padded_conv") and rest[0] is not None:
         result = result + oracle.as_float64(rest[0]).reshape(-1, *[1] * len(x))
     return result
 
@@ -101,7 +108,7 @@ def abuse(seed):
         calls += [("pad", (case.input(), *lists)), ("pad_adjoint", (case.grad(), *lists))]
     for case in cases.conv_cases(300, seed):
         if len(case.size) <= 2 and math.prod(case.output_size) < 400:
-            calls += case.calls().items()
+            calls += families.calls(case).items()
     for name, original in calls * 3:
         if any(isinstance(value, torch.Tensor) and value.numel() == 0 for value in original):
             continue
@@ -116,10 +123,10 @@ def abuse(seed):
             assert "API call failed" not in str(error), (name, error)
             refused += 1
             continue
-        result = result[0] if name == "conv_weight" else result
+        result = result[0] if name.endswith("weight") else result
         if result.numel() == 0 or not result.is_floating_point():
             continue
-        if name.startswith("conv"):
+        if name in families.NAMES:
             oracle.assert_close(result, dense_answer(name, *arguments))
         elif max(map(abs, arguments[1]), default=0) < 1000:
             oracle.assert_close(result, getattr(oracle, name)(*arguments))
@@ -143,7 +150,7 @@ def test_operands_on_two_devices_are_refused(pair):
     empty = cases.ConvCase(0, 2, 2, 3, (3,), (3,), (4,), (2,), (1,), (1,), (0,))
     for most, odd in itertools.permutations(pair.split()):
         for case in [*cases.conv_cases(6, seed=1), empty]:
-            for name, arguments in case.calls(device=most).items():
+            for name, arguments in families.calls(case, device=most).items():
                 for index, value in enumerate(arguments):
                     if isinstance(value, torch.Tensor):
                         moved = torch.empty_like(value, device=odd)
@@ -163,6 +170,9 @@ def test_a_few_elements_of_a_huge_view_take_no_time(size):
         lambda: OPS.conv_transpose(one, huge, None, *geometry),
         lambda: OPS.conv(huge, one, *geometry),
         lambda: OPS.conv_weight(one, huge, False, *geometry)[0],
+        lambda: OPS.padded_conv(huge, one, None, *geometry),
+        lambda: OPS.padded_conv_input(huge, one, *geometry),
+        lambda: OPS.padded_conv_weight(huge, one, False, *geometry)[0],
     ]:
         if size < 2**59:
             assert call().tolist() == [[[1, 1, 1]]]
@@ -181,6 +191,9 @@ def test_an_axis_of_one_element_may_have_any_stride(stride, device):
             OPS.conv_transpose(x, x, x[:, 0, 0, 1], [2, 9], *geometry),
             OPS.conv(x, x, [2, 2], *geometry),
             *OPS.conv_weight(x, x, True, [2, 2], *geometry),
+            OPS.padded_conv(x, x, x[:, 0, 0, 1], [2, 9], *geometry),
+            OPS.padded_conv_input(x, x, [2, 2], *geometry),
+            *OPS.padded_conv_weight(x, x, True, [2, 2], *geometry),
         ]
 
     dense = torch.arange(4.0, device=device).view(1, 1, 1, 4)
@@ -190,9 +203,10 @@ def test_an_axis_of_one_element_may_have_any_stride(stride, device):
 
 def test_rank_limits():
     x = torch.ones([1] * 14)
-    assert tpe.conv_transpose(x, x).item() == 1
-    with pytest.raises(RuntimeError, match="from 1 to 12 spatial axes"):
-        tpe.conv_transpose(x[None], x[None])
+    for convolve in (tpe.conv, tpe.conv_transpose):
+        assert convolve(x, x).item() == 1
+        with pytest.raises(RuntimeError, match="from 1 to 12 spatial axes"):
+            convolve(x[None], x[None])
     assert tpe.pad(torch.ones([1] * 64), (1, 1), "reflect").shape[-1] == 3
     assert tpe.pad(torch.ones([1] * 32), (1, -1) * 32, "replicate").item() == 1
     with pytest.raises(RuntimeError, match="more than 32 axes"):
@@ -217,6 +231,7 @@ def work(index):
     x = torch.randn(1, 24, 200 + 37 * index, generator=generator, requires_grad=True)
     w = torch.randn(24, 20, 4, generator=generator, requires_grad=True)
     y = tpe.conv_transpose(tpe.pad(x, (3, 3), "symmetric"), w, stride=2)
+    y = tpe.conv(y, w, padding="same", padding_mode="reflect")
     return torch.cat([t.detach().flatten() for t in (y, *torch.autograd.grad(y, (x, w), y))])
 
 
@@ -253,7 +268,7 @@ def test_memory_stays_flat_over_many_shapes():
     def resident_after(calls):
         for index in range(calls // 2):
             padded = tpe.pad(x[..., : 2 + index % 997], (index % 13, 1), "constant", 1)
-            tpe.conv_transpose(padded, w, bias, stride=2)
+            (tpe.conv if index % 2 else tpe.conv_transpose)(padded, w, bias, 2, "same")
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
     warm = resident_after(4000)

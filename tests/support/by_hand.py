@@ -40,3 +40,9 @@ def assert_same(ours, theirs, *leaves):
 
 def leaf(*shape, device="cpu"):
     return torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
+
+
+def pad_and_convolve(x, weight, bias, stride, pairs, modes, dilation=1, groups=1):
+    for a, (pair, mode) in enumerate(zip(pairs, modes, strict=True)):
+        x = pad_axis(x, a + 2, *pair, mode)
+    return getattr(F, f"conv{len(pairs)}d")(x, weight, bias, stride, 0, dilation, groups)

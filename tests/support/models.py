@@ -56,14 +56,21 @@ class Extras(nn.Module):
                 tpe.PadToMultiple((4, 3), (2, 3), "reflect", side="both"),
                 tpe.PadToMultiple(4, value=0.5),
                 tpe.Conv2d(2, 2, 3, padding=(1, 2), padding_mode=("symmetric", "zeros")),
+                tpe.Conv2d(2, 2, (5, 1), (1, 2), "same"),
+                tpe.Conv2d(2, 2, (2, 4), (1, 2), "same", 2, 2, padding_mode="replicate"),
+                tpe.Conv2d(2, 2, 3, 1, "causal", (1, 2)),
+                tpe.Conv2d(2, 2, 2, 1, [(3, 0), (1, 2)], padding_mode=("wrap", "zeros")),
                 tpe.ConvTranspose2d(2, 2, (5, 1), 2, "same"),
                 tpe.ConvTranspose2d(2, 2, (4, 1), (2, 3), "causal", padding_mode="replicate"),
                 tpe.ConvTranspose2d(2, 2, 3, 2, [(2, 0), 1], padding_mode=("zeros", "circular")),
             ]
         )
         self.hyper = tpe.ConvTransposeNd(1, 2, (2, 1, 3, 2), 2, (1, 0, 1, 0))
+        self.plain = tpe.ConvNd(1, 2, (2, 1, 3, 2), (1, 1, 2, 1), "same", padding_mode="reflect")
 
     def forward(self, x):
         outputs = [layer(x) for layer in self.layers]
-        outputs.append(self.hyper(x.unsqueeze(1).unsqueeze(3)))
+        x = x.unsqueeze(1).unsqueeze(3)
+        outputs.append(self.hyper(x))
+        outputs.append(self.plain(x))
         return outputs

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,9 +12,19 @@ from torch.overrides import handle_torch_function
 from .._ops import route
 from .._ops.internals import is_capturing
 from .._spec.geometry import Geometry, output_size
-from .arguments import Ints, Modes, as_int, as_pair, is_sequence, padding_modes, per_axis
-
-Padding = str | Ints | Sequence[Ints]
+from .arguments import Ints, Modes, padding_modes, per_axis
+from .conv_arguments import (
+    Padding,
+    check_padding_name,
+    check_rank,
+    check_steps,
+    checked_groups,
+    is_batched,
+    named_for_rank,
+    padding_pairs,
+    spatial_rank,
+    weight_shape,
+)
 
 
 def conv_transpose(
@@ -77,11 +86,7 @@ def _with_rank(rank: int) -> Any:
             check_rank(weight, rank)
         return conv_transpose(*arguments, padding_mode=padding_mode)
 
-    function.__name__ = function.__qualname__ = f"conv_transpose{rank}d"
-    function.__doc__ = f"`conv_transpose`, for a weight whose spatial rank must be {rank}."
-    # Dynamo counts recompilations for each code object, so each rank gets its own.
-    function.__code__ = function.__code__.replace(co_name=function.__name__)
-    return function
+    return named_for_rank(function, "conv_transpose", rank)
 
 
 conv_transpose1d = _with_rank(1)
@@ -99,10 +104,8 @@ def resolve(
     padding_mode: Modes,
 ) -> Geometry:
     """The geometry that the arguments of `conv_transpose`, or a layer's attributes, describe."""
-    if not isinstance(weight, Tensor):
-        raise TypeError(f"weight must be a Tensor, got {type(weight).__name__}")
     attributes = stride, padding, output_padding, groups, dilation, padding_mode
-    return _geometry(weight.shape, *attributes)
+    return _geometry(weight_shape(weight), *attributes)
 
 
 def resolve_layer(weight: Tensor, *attributes: Any) -> Geometry:
@@ -116,7 +119,7 @@ def resolve_layer(weight: Tensor, *attributes: Any) -> Geometry:
 
 
 def _geometry(
-    weight_shape: Any,
+    shape: Any,
     stride: Ints,
     padding: Padding,
     output_padding: Ints,
@@ -124,38 +127,22 @@ def _geometry(
     dilation: Ints,
     padding_mode: Modes,
 ) -> Geometry:
-    rank = spatial_rank(weight_shape)
+    rank = spatial_rank(shape)
     strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
     extra = per_axis("output_padding", output_padding, rank)
     if isinstance(padding, str):
-        kernel = list(weight_shape[2:])
+        kernel = list(shape[2:])
         if torch.jit.is_tracing():
             kernel = [operator.index(taps) for taps in kernel]
         before, after = named_crops(padding, kernel, strides, dilations, extra)
     else:
-        before, after = crops(padding, rank)
+        before, after = padding_pairs(padding, rank)
     after = after_output_padding(after, extra, strides, dilations)
     modes = padding_modes(padding_mode, rank)
-    groups = as_int("groups", groups)
-    if groups < 1:
-        raise RuntimeError(f"groups must be at least 1, got {groups}")
-    return Geometry(strides, before, after, dilations, groups, modes)
+    return Geometry(strides, before, after, dilations, checked_groups(groups), modes)
 
 
 _remembered_geometry = functools.lru_cache(maxsize=256)(_geometry)
-
-
-def crops(padding: Any, rank: int) -> tuple[list[int], list[int]]:
-    """The outputs that a `padding` of numbers crops before and after each axis."""
-    before, after = [], []
-    for item in padding if is_sequence(padding) else (padding,):
-        if type(item) is int:
-            first = last = item
-        else:
-            first, last = as_pair("padding", item if is_sequence(item) else (item, item))
-        before.append(first)
-        after.append(last)
-    return checked_crops(before, after, rank)
 
 
 def output_padding_for(
@@ -172,51 +159,13 @@ def output_padding_for(
 # TorchScript compiles the functions below too.
 
 
-def spatial_rank(weight_shape: list[int]) -> int:
-    if len(weight_shape) < 3:
-        raise RuntimeError(f"weight must have at least 3 axes, got shape {list(weight_shape)}")
-    return len(weight_shape) - 2
-
-
-def check_rank(weight: Tensor, rank: int) -> None:
-    if weight.dim() != rank + 2:
-        raise RuntimeError(f"weight must have {rank + 2} axes, got shape {list(weight.shape)}")
-
-
-def is_batched(input: Tensor, weight: Tensor) -> bool:
-    if not isinstance(input, Tensor):
-        raise TypeError(f"input must be a Tensor, got {type(input).__name__}")
-    missing = weight.dim() - input.dim()
-    if missing != 0 and missing != 1:
-        raise RuntimeError(
-            f"input must have {weight.dim()} axes, or {weight.dim() - 1} without the batch, "
-            f"got shape {list(input.shape)}"
-        )
-    return missing == 0
-
-
-def checked_crops(before: list[int], after: list[int], rank: int) -> tuple[list[int], list[int]]:
-    for crop in before + after:
-        if crop < 0:
-            raise RuntimeError(f"padding must not be negative, got {crop}")
-    if len(before) == rank:
-        return before, after
-    if len(before) != 1:
-        raise RuntimeError(
-            f"padding must hold an int or a (before, after) pair for each of {rank} axes, "
-            f"got {len(before)} items: {before}"
-        )
-    return before * rank, after * rank
-
-
 def named_crops(
     name: str, kernel: list[int], stride: list[int], dilation: list[int], extra: list[int]
 ) -> tuple[list[int], list[int]]:
+    check_padding_name(name)
     rank = len(kernel)
     if name == "valid":
         return [0] * rank, [0] * rank
-    if name != "same" and name != "causal":
-        raise ValueError(f"padding must be 'valid', 'same', 'causal' or numbers, got '{name}'")
     if extra != [0] * rank:
         raise ValueError(f"padding '{name}' fixes the output's size, got output_padding {extra}")
     totals = [dilation[a] * (kernel[a] - 1) + 1 - stride[a] for a in range(rank)]
@@ -227,12 +176,9 @@ def named_crops(
 def after_output_padding(
     after: list[int], extra: list[int], stride: list[int], dilation: list[int]
 ) -> list[int]:
+    check_steps(stride, dilation)
     result: list[int] = []
     for a, added in enumerate(extra):
-        if stride[a] < 1:
-            raise RuntimeError(f"stride must be at least 1, got {stride}")
-        if dilation[a] < 1:
-            raise RuntimeError(f"dilation must be at least 1, got {dilation}")
         if added < 0 or (added >= stride[a] and added >= dilation[a]):
             raise RuntimeError(
                 f"output_padding must be at least 0, and less than stride {stride} or "

@@ -15,7 +15,10 @@ from torch import Tensor
 
 from .._ops import route
 from .._ops.internals import BroadcastingList1
-from .._spec.geometry import Geometry
+from .._spec import symbolic
+from .._spec.geometry import Geometry, PaddedGeometry, padded_widths
+from . import conv as plain
+from . import conv_arguments as shared
 from . import conv_transpose as convs
 from . import pad as pads
 from .arguments import repeated
@@ -106,7 +109,7 @@ def _pad_to_multiple(
     return _run(input, flat, modes, value)
 
 
-def _symmetric_crops(padding: Any) -> list[int]:
+def _even_padding(padding: Any) -> list[int]:
     if isinstance(padding, int):
         return [padding]
     if torch.jit.isinstance(padding, list[int]):
@@ -120,11 +123,11 @@ def _symmetric_crops(padding: Any) -> list[int]:
     raise TypeError(f"padding must be a string, ints or a list of tuples, got {padding}")
 
 
-def _crops(padding: Any, rank: int) -> tuple[list[int], list[int]]:
+def _padding_pairs(padding: Any, rank: int) -> tuple[list[int], list[int]]:
     if torch.jit.isinstance(padding, list[tuple[int, int]]):
-        return convs.checked_crops([p[0] for p in padding], [p[1] for p in padding], rank)
-    both = _symmetric_crops(padding)
-    return convs.checked_crops(both, both, rank)
+        return shared.checked_pairs([p[0] for p in padding], [p[1] for p in padding], rank)
+    both = _even_padding(padding)
+    return shared.checked_pairs(both, both, rank)
 
 
 @_twin_of(convs.resolve_layer)
@@ -137,13 +140,13 @@ def _resolve(
     dilation: list[int],
     padding_mode: Any,
 ) -> Geometry:
-    rank = convs.spatial_rank(list(weight.shape))
+    rank = shared.spatial_rank(list(weight.shape))
     stride, dilation = repeated("stride", stride, rank), repeated("dilation", dilation, rank)
     extra = repeated("output_padding", output_padding, rank)
     if isinstance(padding, str):
         before, after = convs.named_crops(padding, list(weight.shape[2:]), stride, dilation, extra)
     else:
-        before, after = _crops(padding, rank)
+        before, after = _padding_pairs(padding, rank)
     after = convs.after_output_padding(after, extra, stride, dilation)
     return Geometry(stride, before, after, dilation, groups, _modes(padding_mode, rank))
 
@@ -154,10 +157,15 @@ def _convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geom
     return torch.ops.torch_pad_ext.conv_transpose(input, weight, bias, *arguments)
 
 
-def _conv_transpose_twin(rank: int) -> Callable[..., Tensor]:
-    """A rank of 0 takes any."""
-    constants: Any = ModuleType("constants")  # TorchScript captures an int only from a module.
+def _holding(rank: int) -> Any:
+    """TorchScript captures an int only from a module. A rank of 0 takes any."""
+    constants: Any = ModuleType("constants")
     constants.rank = rank
+    return constants
+
+
+def _conv_transpose_twin(rank: int) -> Callable[..., Tensor]:
+    constants = _holding(rank)
 
     def twin(
         input: Tensor,
@@ -171,16 +179,89 @@ def _conv_transpose_twin(rank: int) -> Callable[..., Tensor]:
         padding_mode: Any = "zeros",
     ) -> Tensor:
         if constants.rank > 0:
-            convs.check_rank(weight, constants.rank)
+            shared.check_rank(weight, constants.rank)
         geometry = _resolve(weight, stride, padding, output_padding, groups, dilation, padding_mode)
-        if convs.is_batched(input, weight):
+        if shared.is_batched(input, weight):
             return _convolve(input, weight, bias, geometry)
         return _convolve(input.unsqueeze(0), weight, bias, geometry).squeeze(0)
 
     return twin
 
 
-_twin_of(convs.conv_transpose)(_conv_transpose_twin(0))
-_twin_of(convs.conv_transpose1d)(_conv_transpose_twin(1))
-_twin_of(convs.conv_transpose2d)(_conv_transpose_twin(2))
-_twin_of(convs.conv_transpose3d)(_conv_transpose_twin(3))
+@_twin_of(symbolic.larger)
+def _larger(size: int, least: int) -> int:
+    return max(size, least)
+
+
+@_twin_of(plain.resolve_layer)
+def _resolve_plain(
+    weight: Tensor,
+    stride: BroadcastingList1[int],
+    padding: Any,
+    dilation: BroadcastingList1[int],
+    groups: int,
+    padding_mode: Any,
+    widths: list[int] | None,
+) -> PaddedGeometry:
+    rank = shared.spatial_rank(list(weight.shape))
+    stride, dilation = repeated("stride", stride, rank), repeated("dilation", dilation, rank)
+    shared.check_steps(stride, dilation)
+    if isinstance(padding, str):
+        name = padding
+        before, after = plain.named_widths(name, list(weight.shape[2:]), stride, dilation)
+    else:
+        name = ""
+        before, after = _padding_pairs(padding, rank) if widths is None else ([0], [0])
+    modes = _modes(padding_mode, rank)
+    geometry = PaddedGeometry(stride, before, after, dilation, groups, modes, name)
+    return geometry if widths is None else plain.with_widths(geometry, widths)
+
+
+@_twin_of(route.conv)
+def _convolve_plain(
+    input: Tensor, weight: Tensor, bias: Tensor | None, geometry: PaddedGeometry
+) -> Tensor:
+    size, stride, offset, dilation, groups, modes = route.padded_arguments(input, weight, geometry)
+    rank = len(size)
+    if rank > 3 or (input.is_cpu and input.is_floating_point() and not input.is_mkldnn):
+        return torch.ops.torch_pad_ext.padded_conv(
+            input, weight, bias, size, stride, offset, dilation, groups, modes
+        )
+    before, after = padded_widths(list(input.shape), list(weight.shape), geometry)
+    padding = before
+    if before != after or max(modes) > 0:
+        widths = plain.flat_widths(before, after)
+        input, padding = torch.ops.torch_pad_ext.pad(input, widths, modes[::-1]), [0] * rank
+    if rank == 1:
+        return torch.conv1d(input, weight, bias, stride, padding, dilation, groups)
+    if rank == 2:
+        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    return torch.conv3d(input, weight, bias, stride, padding, dilation, groups)
+
+
+def _conv_twin(rank: int) -> Callable[..., Tensor]:
+    constants = _holding(rank)
+
+    def twin(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: BroadcastingList1[int] = 1,
+        padding: Any = 0,
+        dilation: BroadcastingList1[int] = 1,
+        groups: int = 1,
+        padding_mode: Any = "zeros",
+    ) -> Tensor:
+        if constants.rank > 0:
+            shared.check_rank(weight, constants.rank)
+        geometry = _resolve_plain(weight, stride, padding, dilation, groups, padding_mode, None)
+        if shared.is_batched(input, weight):
+            return _convolve_plain(input, weight, bias, geometry)
+        return _convolve_plain(input.unsqueeze(0), weight, bias, geometry).squeeze(0)
+
+    return twin
+
+
+for _rank, _suffix in enumerate(["", "1d", "2d", "3d"]):
+    _twin_of(getattr(convs, f"conv_transpose{_suffix}"))(_conv_transpose_twin(_rank))
+    _twin_of(getattr(plain, f"conv{_suffix}"))(_conv_twin(_rank))

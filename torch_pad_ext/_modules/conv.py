@@ -1,18 +1,61 @@
-"""Stock convolutions behind our pads."""
+"""The plain convolution layers."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
-from .._functional.arguments import Ints, Modes, padding_modes
+from .._functional.arguments import Ints, Modes, is_sequence, padding_modes, per_axis
+from .._functional.conv import conv, flat_widths, named_widths, resolve_layer
+from .._functional.conv_arguments import (
+    Padding,
+    is_batched,
+    kernel_rank,
+    literal,
+    padding_pairs,
+    stream_frames,
+)
 from .._functional.pad import pad
-from .._ops.internals import StockConv
+from .._ops import route
+from .._ops.internals import StockConv, is_differentiating
+from .._spec.geometry import PaddedGeometry
+from .layout import like_stock_conv
+
+
+def _has_pairs(padding: Any) -> bool:
+    return is_sequence(padding) and any(map(is_sequence, padding))
+
+
+def _safe_to_overwrite(
+    input: Tensor, weight: Tensor, bias: Tensor | None, geometry: PaddedGeometry
+) -> Tensor:
+    """`input`, or a copy of it if the weight's gradient will read it.
+
+    A layer with a padding mode lets its caller write to the input before the backward pass, as
+    `h += layer(h)` does.
+    """
+    if not torch.is_grad_enabled():
+        return input
+    if not torch.jit.is_scripting():
+        if not is_differentiating((weight,)):
+            return input
+        if route.pads_a_copy(input, weight, bias, geometry):
+            return input
+        # The compiler would drop a `clone`, and save the input after all.
+        return route.pad(input, [], []) if torch.compiler.is_compiling() else input.clone()
+    return input.clone() if weight.requires_grad else input
 
 
 class _Conv(StockConv):
+    """It holds no state that stock lacks: `convert` only changes the class.
+
+    As in stock, a layer whose `padding_mode` is "zeros" reads `padding` at each call, and any other
+    reads `_reversed_padding_repeated_twice`.
+    """
+
+    padding: Any
     padding_mode: Any
-    _stock: Any
 
     def __init__(
         self,
@@ -20,7 +63,7 @@ class _Conv(StockConv):
         out_channels: int,
         kernel_size: Ints,
         stride: Ints = 1,
-        padding: str | Ints = 0,
+        padding: Padding = 0,
         dilation: Ints = 1,
         groups: int = 1,
         bias: bool = True,
@@ -28,41 +71,187 @@ class _Conv(StockConv):
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        stock: Any = super()
-        arguments = in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
-        stock.__init__(*arguments, device=device, dtype=dtype)
-        padding_modes(padding_mode, len(self.kernel_size))
+        paired = _has_pairs(padding)
+        even = 0 if paired or isinstance(padding, str) else padding
+        arguments = in_channels, out_channels, kernel_size, stride, even, dilation, groups, bias
+        self._construct(*arguments, device=device, dtype=dtype)
+        rank = len(self.kernel_size)
+        padding_modes(padding_mode, rank)
         self.padding_mode = padding_mode if isinstance(padding_mode, str) else tuple(padding_mode)
+        if isinstance(padding, str):
+            steps = per_axis("stride", self.stride, rank), per_axis("dilation", self.dilation, rank)
+            before, after = named_widths(padding, list(self.kernel_size), *steps)
+            self.padding = padding
+        elif paired:
+            before, after = padding_pairs(padding, rank)
+            self.padding = (
+                tuple(before) if before == after else tuple(zip(before, after, strict=True))
+            )
+        else:
+            return
+        self._reversed_padding_repeated_twice = flat_widths(before, after)
+
+    def _construct(self, *arguments: Any, **placement: Any) -> None:
+        """Runs the constructor of the stock namesake."""
+        super().__init__(*arguments, **placement)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+            if isinstance(input, Proxy) or isinstance(weight, Proxy):
+                return self._fx_nodes(input, weight, bias)
+        if is_batched(input, weight):
+            return self._batched(input, weight, bias)
+        return self._batched(input.unsqueeze(0), weight, bias).squeeze(0)
+
+    def _batched(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        geometry = self._geometry(weight)
+        if not self._has_mode("zeros"):
+            if self._pads_apart():
+                input = self._padded(input)
+            else:
+                input = _safe_to_overwrite(input, weight, bias, geometry)
+        return self._laid_out(
+            self._convolve(input, weight, bias, geometry), input, weight, geometry
+        )
+
+    def _laid_out(
+        self, output: Tensor, input: Tensor, weight: Tensor, geometry: PaddedGeometry
+    ) -> Tensor:
+        if output.dim() == 3 or output.is_contiguous():
+            return output
+        return like_stock_conv(output, input, weight, geometry, self._has_mode("circular"))
+
+    def _convolve(
+        self, input: Tensor, weight: Tensor, bias: Tensor | None, geometry: PaddedGeometry
+    ) -> Tensor:
+        """Where `forward` and `step` end, with a batched input."""
+        return route.conv(input, weight, bias, geometry)
+
+    def _geometry(self, weight: Tensor) -> PaddedGeometry:
+        stride, dilation, groups = self.stride, self.dilation, self.groups
+        padding, mode = self.padding, self.padding_mode
+        if not torch.jit.is_scripting():
+            if mode == "zeros":
+                return resolve_layer(weight, stride, padding, dilation, groups, mode)
+            return resolve_layer(
+                weight, stride, padding, dilation, groups, mode, (*self._widths(),)
+            )
+        # A scripted function cannot take apart a tuple whose length it does not know.
+        listed = list(padding) if isinstance(padding, tuple) else padding
+        modes = list(mode) if isinstance(mode, tuple) else mode
+        widths = None if self._has_mode("zeros") else self._widths()
+        return resolve_layer(weight, stride, listed, dilation, groups, modes, widths)
+
+    def _has_mode(self, mode: str) -> bool:
+        return self.padding_mode == mode if isinstance(self.padding_mode, str) else False
+
+    def _pads_apart(self) -> bool:
+        """Whether the widths crop, or are for other axes, which only a pad of its own can do."""
+        widths = self._reversed_padding_repeated_twice
+        return len(widths) != 2 * len(self.kernel_size) or min(widths) < 0
+
+    def _widths(self) -> list[int]:
+        """What a layer with a padding mode leaves to the convolution."""
+        if self._pads_apart():
+            return [0] * (2 * len(self.kernel_size))
+        return list(self._reversed_padding_repeated_twice)
 
     def _padded(self, input: Tensor) -> Tensor:
         widths = self._reversed_padding_repeated_twice
+        if not torch.jit.is_scripting():
+            widths = literal(widths)
         if isinstance(self.padding_mode, str):
             return pad(input, widths, self.padding_mode)
         else:
             modes = list(self.padding_mode)[::-1]
             return pad(input, widths, ["constant" if mode == "zeros" else mode for mode in modes])
 
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        stride, dilation, groups = self.stride, self.dilation, self.groups
-        zeros = self.padding_mode == "zeros" if isinstance(self.padding_mode, str) else False
-        if zeros:
-            return self._stock(input, weight, bias, stride, self.padding, dilation, groups)
-        return self._stock(self._padded(input), weight, bias, stride, 0, dilation, groups)
+    def _fx_nodes(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """A graph serves training too, so a layer with a padding mode always copies its input."""
+        attributes = self.stride, self.padding, self.dilation, self.groups
+        (stride, padding, dilation, groups), mode = literal(attributes), "zeros"
+        if not self._has_mode("zeros"):
+            shaped = torch.empty((0, 0, *self.kernel_size), device="meta")
+            if self._geometry(shaped).name == "same":  # Its widths may depend on the input's size.
+                input, mode = input.clone(), self.padding_mode
+            else:
+                input, padding = self._padded(input), 0
+        if self._has_mode("circular"):
+            input = input.contiguous()
+        output = conv(input, weight, bias, stride, padding, dilation, groups, padding_mode=mode)
+        return output.contiguous() if len(self.kernel_size) == 3 else output
+
+    def _stock_can_express(self) -> bool:
+        if self.padding_mode not in ("zeros", "reflect", "replicate", "circular"):
+            return False
+        if self.padding == "same":
+            return max(per_axis("stride", self.stride, len(self.kernel_size))) == 1
+        return self.padding != "causal" and not _has_pairs(self.padding)
 
 
 class Conv1d(_Conv, nn.Conv1d):
-    """`nn.Conv1d`, whose `padding_mode` may be any mode of `pad`, or one for each axis."""
+    """`nn.Conv1d`, with the `padding` and `padding_mode` of `conv`.
 
-    _stock = staticmethod(torch.conv1d)
+    A layer with `padding="causal"` can also take its input in chunks:
+
+        state = layer.initial_state(batch)
+        for chunk in chunks:
+            output, state = layer.step(chunk, state)
+    """
+
+    def initial_state(self, batch: int) -> Tensor:
+        """The state before the first chunk: zeros of shape `(batch, in_channels, frames)`.
+
+        Zeroing a row of a later state starts that row's stream again.
+        """
+        weight = self.weight
+        return weight.new_zeros((batch, self.in_channels, self._streaming(weight).before[0]))
+
+    def step(self, chunk: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One output for each `stride` frames of `chunk`, and the next state."""
+        weight = self.weight
+        stride, before, after, dilation, groups, modes, name = self._streaming(weight)
+        frames, past = stream_frames(chunk, state, before[0])
+        if not torch.jit.is_tracing() and chunk.shape[2] % stride[0] != 0:
+            raise RuntimeError(
+                f"chunk must hold a multiple of stride {stride[0]} frames, "
+                f"got shape {list(chunk.shape)}"
+            )
+        geometry = PaddedGeometry(stride, [0], after, dilation, groups, modes, name)
+        return self._convolve(frames, weight, self.bias, geometry), past
+
+    def _streaming(self, weight: Tensor) -> PaddedGeometry:
+        """The geometry of one pass, whose pad a stream's state stands in for."""
+        geometry = self._geometry(weight)
+        if geometry.name != "causal":
+            raise RuntimeError(f"streaming needs padding='causal', got {self.padding}")
+        if geometry.modes[0] != 0:
+            raise RuntimeError(f"streaming needs padding_mode='zeros', got {self.padding_mode}")
+        return geometry
 
 
 class Conv2d(_Conv, nn.Conv2d):
-    """`nn.Conv2d`, whose `padding_mode` may be any mode of `pad`, or one for each axis."""
-
-    _stock = staticmethod(torch.conv2d)
+    """`nn.Conv2d`, with the `padding` and `padding_mode` of `conv`."""
 
 
 class Conv3d(_Conv, nn.Conv3d):
-    """`nn.Conv3d`, whose `padding_mode` may be any mode of `pad`, or one for each axis."""
+    """`nn.Conv3d`, with the `padding` and `padding_mode` of `conv`."""
 
-    _stock = staticmethod(torch.conv3d)
+
+class ConvNd(_Conv):
+    """A convolution with one spatial axis for each item of `kernel_size`."""
+
+    def _construct(self, *arguments: Any, **placement: Any) -> None:
+        inputs, outputs, kernel_size, stride, padding, dilation, groups, bias = arguments
+        rank = kernel_rank(kernel_size)
+        lists = (
+            per_axis("kernel_size", kernel_size, rank),
+            per_axis("stride", stride, rank),
+            padding_pairs(padding, rank)[0],
+            per_axis("dilation", dilation, rank),
+        )
+        rest = False, (0,) * rank, groups, bias, "zeros"
+        super()._construct(inputs, outputs, *map(tuple, lists), *rest, **placement)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)

@@ -1,18 +1,22 @@
 """The transposed convolution layers."""
 
-import operator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.fx import Proxy
 
-from .._functional.arguments import Ints, Modes, as_ints, is_sequence, padding_modes, per_axis
-from .._functional.conv_transpose import (
+from .._functional.arguments import Ints, Modes, is_sequence, padding_modes, per_axis
+from .._functional.conv_arguments import (
     Padding,
-    conv_transpose,
-    crops,
     is_batched,
+    kernel_rank,
+    literal,
+    padding_pairs,
+    stream_frames,
+)
+from .._functional.conv_transpose import (
+    conv_transpose,
     missing_outputs,
     named_crops,
     output_padding_for,
@@ -22,13 +26,6 @@ from .._ops import route
 from .._ops.internals import StockConvTranspose
 from .._spec.geometry import Geometry
 from .layout import contiguous, keeps_layout
-
-
-def _literal(value: Any) -> Any:
-    """An attribute in Python's own types, since an FX graph cannot hold NumPy's."""
-    if is_sequence(value):
-        return tuple(map(_literal, value))
-    return value if isinstance(value, str) else operator.index(value)
 
 
 class _ConvTranspose(StockConvTranspose):
@@ -62,7 +59,7 @@ class _ConvTranspose(StockConvTranspose):
         if isinstance(padding, str):
             named_crops(padding, kernel, strides, dilations, extra)
         else:
-            before, after = crops(padding, rank)
+            before, after = padding_pairs(padding, rank)
             padding = tuple(before) if before == after else tuple(zip(before, after, strict=True))
         # Stock's constructors for one rank only spread their arguments and call this one.
         StockConvTranspose.__init__(
@@ -133,7 +130,7 @@ class _ConvTranspose(StockConvTranspose):
 
     def _fx_node(self, input: Tensor, weight: Tensor, output_size: list[int] | None) -> Tensor:
         attributes = self.stride, self.padding, self.output_padding, self.groups, self.dilation
-        stride, padding, extra, groups, dilation = map(_literal, attributes)
+        stride, padding, extra, groups, dilation = map(literal, attributes)
         if output_size is not None:
             extra = output_padding_for(input, weight, output_size, stride, padding, dilation)
         arguments = self.bias, stride, padding, extra, groups, dilation
@@ -177,17 +174,8 @@ class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):
         stride, _, after, dilation, groups, modes = self._geometry(weight, self.output_padding)
         if modes[0] != 0:
             raise RuntimeError(f"streaming needs padding_mode='zeros', got {self.padding_mode}")
-        if chunk.dim() != 3:
-            raise RuntimeError(f"chunk must have 3 axes, got shape {list(chunk.shape)}")
-        expected = [chunk.shape[0], chunk.shape[1], context]
-        if not torch.jit.is_tracing() and list(state.shape) != expected:
-            raise RuntimeError(
-                f"state must have shape {expected} for a chunk of shape {list(chunk.shape)}, "
-                f"got shape {list(state.shape)}"
-            )
-        frames = torch.cat([state, chunk], 2)
+        frames, past = stream_frames(chunk, state, context)
         geometry = Geometry(stride, [context * stride[0]], after, dilation, groups, modes)
-        past = frames[:, :, chunk.shape[2] :].clone(memory_format=torch.contiguous_format)
         return self._convolve(frames, weight, geometry), past
 
 
@@ -221,10 +209,7 @@ class ConvTransposeNd(_ConvTranspose):
     """A transposed convolution with one spatial axis for each item of `kernel_size`."""
 
     def _spatial_rank(self, kernel_size: Ints) -> int:
-        rank = len(as_ints("kernel_size", kernel_size)) if is_sequence(kernel_size) else 0
-        if rank == 0:
-            raise ValueError(f"kernel_size must hold a size for each axis, got {kernel_size!r}")
-        return rank
+        return kernel_rank(kernel_size)
 
 
 class LazyConvTranspose1d(nn.LazyConvTranspose1d, ConvTranspose1d):  # type: ignore[misc]

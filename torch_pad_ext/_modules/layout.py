@@ -3,12 +3,15 @@
 The functions give channels-last for channels-last. Stock does so for only some operators.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.fx import Proxy
 
 from .._ops import internals
-from .._spec.geometry import Geometry
+from .._spec.geometry import Geometry, PaddedGeometry, padded_widths
+from .._spec.layout import is_channels_last
 
 
 def contiguous(output: Tensor) -> Tensor:
@@ -43,3 +46,40 @@ def keeps_layout(output: Tensor, input: Tensor, weight: Tensor, geometry: Geomet
         input, weight, stride, before, dilation, True, extra, groups
     )
     return format != torch.contiguous_format
+
+
+def like_stock_conv(
+    output: Tensor, input: Tensor, weight: Tensor, geometry: PaddedGeometry, circular: bool
+) -> Tensor:
+    """For a plain convolution's result that is not contiguous.
+
+    Stock's circular pad is contiguous, so only the weight can make its convolution channels-last.
+    In 3-D it depends on the backend, as in `keeps_layout`.
+    """
+    if not torch.jit.is_scripting():
+        if circular and not is_channels_last(weight):
+            return output.contiguous()
+        if output.dim() != 5 or output.is_cuda:
+            return output
+        if internals.is_plain_eager((input, weight)):
+            return output.contiguous(memory_format=_conv3d_format(output, input, weight, geometry))
+    keeps = (output.dim() != 5 or output.is_cuda) and not (circular and weight.is_contiguous())
+    return output if keeps else output.contiguous()
+
+
+def _conv3d_format(
+    output: Tensor, input: Tensor, weight: Tensor, geometry: PaddedGeometry
+) -> torch.memory_format:
+    """Asks about the tensors that stock would convolve, after its pad and autocast."""
+    stride, _, _, dilation, groups, modes, _ = geometry
+    shape = list(input.shape)
+    before, after = padded_widths(shape, list(weight.shape), geometry)
+    if any(modes) or before != after:
+        shape[2:] = [size + before[a] + after[a] for a, size in enumerate(shape[2:])]
+        before = [0, 0, 0]
+    placement: Any = {"dtype": output.dtype, "device": output.device}
+    padded = torch.empty(shape, memory_format=torch.channels_last_3d, **placement)
+    filters = torch.empty(weight.shape, **placement)
+    return internals.stock_conv_format(
+        padded, filters, stride, before, dilation, False, [0, 0, 0], groups
+    )

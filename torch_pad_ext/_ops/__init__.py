@@ -1,4 +1,4 @@
-"""Loads the five operators and registers everything that torch needs to know about them."""
+"""Loads the operators and registers everything that torch needs to know about them."""
 
 import torch
 

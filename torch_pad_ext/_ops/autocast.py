@@ -1,6 +1,7 @@
 """The convolutions run in autocast's dtype, as stock's do. Pads are left alone."""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -23,6 +24,6 @@ def _kernel(op: Operator, device_type: str, *arguments: Any) -> Any:
         return op(*map(lowered, arguments))
 
 
-for _op in (library.conv_transpose, library.conv, library.conv_weight):
-    for _device in ("CPU", "CUDA", "MPS", "XPU"):
+for _family, _device in product(library.FAMILIES, ("CPU", "CUDA", "MPS", "XPU")):
+    for _op in (_family.forward, _family.input, _family.weight):
         library.registry.impl(_op, partial(_kernel, _op, _device.lower()), f"Autocast{_device}")

@@ -1,4 +1,4 @@
-"""Derivatives of the five operators, in both modes and to any order.
+"""Derivatives of the operators, in both modes and to any order.
 
 `torch.library.register_autograd` has no forward mode and does not work under torch.func, and an
 outer `autograd.Function` with a `jvp` breaks Dynamo's graph. So each operator gets a kernel on
@@ -32,6 +32,8 @@ class _Function:
     boxed: ClassVar[Callable[..., Any]]
 
     def __init_subclass__(cls) -> None:
+        if not hasattr(cls, "op"):
+            return
         cls.apply_here = internals.single_level_apply(
             cls.__name__, forward=cls.forward, backward=cls.backward, jvp=cls.jvp
         )
@@ -152,23 +154,30 @@ class PadAdjoint(_Function):
         return call(cls, tangents, ctx.attributes)
 
 
-# Below, x and y are the transposed convolution's input and output, and w and b its parameters.
+# Below, x and y are a convolution's input and output, and w and b its parameters. The three
+# operators of a family are the partial derivatives of one sum, so each derives by the other two.
 
 
-class ConvTranspose(_Function):
-    op, operands = library.conv_transpose, 3
+class _Convolution(_Function):
+    of_y: ClassVar[type[_Function]]
+    of_x: ClassVar[type[_Function]]
+    of_w: ClassVar[type[_Function]]
 
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor | None) -> Any:
+
+class _Output(_Convolution):
+    operands = 3
+
+    @classmethod
+    def backward(cls, ctx: Any, dy: Tensor | None) -> Any:
         dx = dw = db = None
         if dy is not None:
             (x, w), (x_shape, w_shape) = ctx.saved_tensors, ctx.sizes
             needs_x, needs_w, needs_b = ctx.needs_input_grad[2:]
             geometry = ctx.attributes[1:]
             if needs_x:
-                dx = _derive(Conv, (dy, w), (x_shape[2:], *geometry))
+                dx = _derive(cls.of_x, (dy, w), (x_shape[2:], *geometry))
             if needs_w:
-                dw, db = _derive(ConvWeight, (x, dy), (needs_b, w_shape[2:], *geometry))
+                dw, db = _derive(cls.of_w, (x, dy), (needs_b, w_shape[2:], *geometry))
             elif needs_b:
                 db = dy.sum([0, *range(2, dy.dim())])
             db = db if needs_b else None
@@ -180,20 +189,20 @@ class ConvTranspose(_Function):
         return _total(terms) if terms else _spread(tangents[2], ctx.output_shape).clone()
 
 
-class Conv(_Function):
-    op, operands = library.conv, 2
+class _InputGradient(_Convolution):
+    operands = 2
 
-    @staticmethod
-    def backward(ctx: Any, dx: Tensor | None) -> Any:
+    @classmethod
+    def backward(cls, ctx: Any, dx: Tensor | None) -> Any:
         dy = dw = None
         if dx is not None:
             (y, w), (y_shape, w_shape) = ctx.saved_tensors, ctx.sizes
             needs_y, needs_w = ctx.needs_input_grad[2:]
             geometry = ctx.attributes[1:]
             if needs_y:
-                dy = _derive(ConvTranspose, (dx, w, None), (y_shape[2:], *geometry))
+                dy = _derive(cls.of_y, (dx, w, None), (y_shape[2:], *geometry))
             if needs_w:
-                dw, _ = _derive(ConvWeight, (dx, y), (False, w_shape[2:], *geometry))
+                dw, _ = _derive(cls.of_w, (dx, y), (False, w_shape[2:], *geometry))
         return None, None, dy, dw
 
     @classmethod
@@ -201,20 +210,20 @@ class Conv(_Function):
         return _total(_product_rule(cls, ctx, *tangents))
 
 
-class ConvWeight(_Function):
-    op, operands = library.conv_weight, 2
+class _WeightGradient(_Convolution):
+    operands = 2
 
-    @staticmethod
-    def backward(ctx: Any, dw: Tensor | None, db: Tensor | None) -> Any:
+    @classmethod
+    def backward(cls, ctx: Any, dw: Tensor | None, db: Tensor | None) -> Any:
         (x, y), (x_shape, y_shape) = ctx.saved_tensors, ctx.sizes
         needs_x, needs_y = ctx.needs_input_grad[2:]
         has_bias, _, *geometry = ctx.attributes
         db = db if has_bias else None
         dx = dy = None
         if needs_x and dw is not None:
-            dx = _derive(Conv, (y, dw), (x_shape[2:], *geometry))
+            dx = _derive(cls.of_x, (y, dw), (x_shape[2:], *geometry))
         if needs_y and dw is not None:
-            dy = _derive(ConvTranspose, (x, dw, db), (y_shape[2:], *geometry))
+            dy = _derive(cls.of_y, (x, dw, db), (y_shape[2:], *geometry))
         elif needs_y and db is not None:
             dy = _spread(db, y_shape)
         return None, None, dx, dy
@@ -224,3 +233,32 @@ class ConvWeight(_Function):
         dw, db = zip(*_product_rule(cls, ctx, *tangents), strict=True)
         # The bias's gradient depends on y alone, whose term comes last.
         return _total(dw), torch.zeros_like(db[-1]) if tangents[1] is None else db[-1]
+
+
+class ConvTranspose(_Output):
+    op = library.conv_transpose
+
+
+class Conv(_InputGradient):
+    op = library.conv
+
+
+class ConvWeight(_WeightGradient):
+    op = library.conv_weight
+
+
+class PaddedConv(_Output):
+    op = library.padded_conv
+
+
+class PaddedConvInput(_InputGradient):
+    op = library.padded_conv_input
+
+
+class PaddedConvWeight(_WeightGradient):
+    op = library.padded_conv_weight
+
+
+for _family in (ConvTranspose, Conv, ConvWeight), (PaddedConv, PaddedConvInput, PaddedConvWeight):
+    for _member in _family:
+        _member.of_y, _member.of_x, _member.of_w = _family

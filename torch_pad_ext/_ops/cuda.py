@@ -26,3 +26,17 @@ def prefers_cudnn(
     if weight.shape[0] // groups < DENSE_CHANNELS or weight.shape[1] < DENSE_CHANNELS:
         return False
     return input.shape[0] * math.prod(input.shape[2:]) >= DENSE_POSITIONS
+
+
+def fuses_pad(weight: torch.Tensor, groups: int, modes: Sequence[int]) -> bool:
+    """Whether a plain convolution on CUDA should run on our kernels, and not on cuDNN.
+
+    They save the padded copy, which is most of the work where the groups are narrow.
+    """
+    if weight.dim() > 5:  # Stock has no such rank.
+        return True
+    return (
+        any(modes)
+        and weight.shape[1] < DENSE_CHANNELS
+        and weight.shape[0] // groups < DENSE_CHANNELS
+    )

@@ -1,5 +1,6 @@
 """Shapes, strides and errors of the operators on fake and meta tensors."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,24 +24,27 @@ def _product(shape: list[int], first: Tensor, second: Tensor) -> Tensor:
     return allocate(first, shape, is_channels_last(first) or is_channels_last(second))
 
 
-def conv_transpose(input: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
-    return _product(checks.conv_transpose(input, weight, *arguments), input, weight)
+def forward(transposed: bool, input: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
+    return _product(checks.forward(transposed, input, weight, *arguments), input, weight)
 
 
-def _conv(input: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
-    return _product(checks.conv(input, weight, *arguments), input, weight)
+def _input_gradient(transposed: bool, grad: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
+    return _product(checks.input_gradient(transposed, grad, weight, *arguments), grad, weight)
 
 
-def _conv_weight(input: Tensor, grad: Tensor, bias: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
-    weight = _product(checks.conv_weight(input, grad, *arguments), input, grad)
+def _weight_gradient(
+    transposed: bool, input: Tensor, grad: Tensor, bias: bool, *arguments: Any
+) -> tuple[Tensor, Tensor]:
+    weight = _product(checks.weight_gradient(transposed, input, grad, *arguments), input, grad)
     return weight, input.new_empty(grad.shape[1] if bias else 0)
 
 
-for _op, _fake in (
-    (library.pad, _pad),
-    (library.pad_adjoint, _pad_adjoint),
-    (library.conv_transpose, conv_transpose),
-    (library.conv, _conv),
-    (library.conv_weight, _conv_weight),
-):
-    torch.library.register_fake(_op, _fake, lib=library.registry)
+torch.library.register_fake(library.pad, _pad, lib=library.registry)
+torch.library.register_fake(library.pad_adjoint, _pad_adjoint, lib=library.registry)
+for _family in library.FAMILIES:
+    for _op, _fake in (
+        (_family.forward, forward),
+        (_family.input, _input_gradient),
+        (_family.weight, _weight_gradient),
+    ):
+        torch.library.register_fake(_op, partial(_fake, _family.transposed), lib=library.registry)

@@ -2,33 +2,38 @@
 
 import importlib.util
 import sys
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 import torch
 
+from . import library
+
 _COUNTER = "torch.utils.flop_counter"
 
 
 def _register(counter: ModuleType) -> None:
-    register = counter.register_flop_formula
-    ops = torch.ops.torch_pad_ext
+    def product(transposed: bool, input: Any, weight: Any, *_: Any, out_shape: Any) -> int:
+        return counter.conv_flop_count(input, weight, out_shape, transposed=transposed)
 
-    @register([ops.conv_transpose, torch.ops._torch_pad_ext.fused_conv])
-    def conv_transpose(input: Any, weight: Any, *_: Any, out_shape: Any) -> int:
-        return counter.conv_flop_count(input, weight, out_shape, transposed=True)
-
-    @register(ops.conv)
-    def conv(input: Any, weight: Any, *_: Any, out_shape: Any) -> int:
-        return counter.conv_flop_count(input, weight, out_shape, transposed=False)
-
-    @register(ops.conv_weight, get_raw=True)
-    def conv_weight(input: Any, grad: Any, bias: bool, *geometry: Any, out_val: Any) -> int:
-        _, stride, offset, dilation, groups, _ = geometry
+    def weight_gradient(transposed: bool, input: Any, grad: Any, *rest: Any, out_val: Any) -> int:
+        _, _, stride, offset, dilation, groups, _ = rest
         stock = counter.flop_registry[torch.ops.aten.convolution_backward]
-        arguments = (None, stride, offset, dilation, True, None, groups, (False, True, False))
+        arguments = (None, stride, offset, dilation, transposed, None, groups, (False, True, False))
         return stock(grad, input, out_val[0], *arguments, out_val=(None, out_val[0], None))
+
+    def fused(input: Any, weight: Any, *rest: Any, out_shape: Any) -> int:
+        _bias, _packed, _affine, _residual, transposed, *_ = rest
+        return product(transposed, input, weight, out_shape=out_shape)
+
+    register = counter.register_flop_formula
+    register(torch.ops._torch_pad_ext.fused_conv)(fused)
+    for forward, input, weight, transposed in library.FAMILIES:
+        register(forward.overloadpacket)(partial(product, transposed))
+        register(input.overloadpacket)(partial(product, not transposed))
+        register(weight.overloadpacket, get_raw=True)(partial(weight_gradient, transposed))
 
 
 class _RegisterOnImport:

@@ -4,12 +4,13 @@ import functools
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .._reference import conv as conv_reference
 from .._reference import pad as pad_reference
+from .internals import Operator
 
 CPU_BINARY = Path(__file__).parents[1] / "_C.abi3.so"
 CUDA_BINARY = CPU_BINARY.with_name("_cuda.abi3.so")
@@ -26,6 +27,23 @@ pad_adjoint = torch.ops.torch_pad_ext.pad_adjoint.default
 conv_transpose = torch.ops.torch_pad_ext.conv_transpose.default
 conv = torch.ops.torch_pad_ext.conv.default
 conv_weight = torch.ops.torch_pad_ext.conv_weight.default
+padded_conv = torch.ops.torch_pad_ext.padded_conv.default
+padded_conv_input = torch.ops.torch_pad_ext.padded_conv_input.default
+padded_conv_weight = torch.ops.torch_pad_ext.padded_conv_weight.default
+
+
+class Family(NamedTuple):
+    """A convolution, and the gradients of its input and of its weight and bias."""
+
+    forward: Operator
+    input: Operator
+    weight: Operator
+    transposed: bool
+
+
+TRANSPOSED = Family(conv_transpose, conv, conv_weight, transposed=True)
+PADDED = Family(padded_conv, padded_conv_input, padded_conv_weight, transposed=False)
+FAMILIES = TRANSPOSED, PADDED
 
 REFERENCES: dict[Any, Callable[..., Any]] = {
     pad: pad_reference.pad,
@@ -33,6 +51,9 @@ REFERENCES: dict[Any, Callable[..., Any]] = {
     conv_transpose: conv_reference.conv_transpose,
     conv: conv_reference.conv,
     conv_weight: conv_reference.conv_weight,
+    padded_conv: conv_reference.padded_conv,
+    padded_conv_input: conv_reference.padded_conv_input,
+    padded_conv_weight: conv_reference.padded_conv_weight,
 }
 
 registry = torch.library.Library("torch_pad_ext", "IMPL")

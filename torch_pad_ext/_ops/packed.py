@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._spec import checks
-from .._spec.geometry import Geometry
+from .._spec.geometry import Geometry, PaddedGeometry
 from . import fakes, route
 from .internals import any_autocast_enabled, is_differentiating
 
@@ -27,7 +27,7 @@ class Explanation(NamedTuple):
 @torch.library.register_fake(fused_conv)
 def _fake(input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any) -> Tensor:
     """The other arguments start `packed, affine, residual, transposed` and the two slopes."""
-    return fakes.conv_transpose(input, weight, bias, *arguments[6:])
+    return fakes.forward(arguments[3], input, weight, bias, *arguments[6:])
 
 
 def pack(weight: Tensor, geometry: Geometry) -> Tensor | None:
@@ -64,11 +64,14 @@ def conv_transpose(
 
 
 def explain(
-    input: Tensor, weight: Tensor, packed: Tensor | None, geometry: Geometry
+    input: Tensor, weight: Tensor, packed: Tensor | None, geometry: Geometry | PaddedGeometry
 ) -> Explanation:
-    arguments = route.operator_arguments(input, weight, geometry)
+    if isinstance(geometry, PaddedGeometry):
+        transposed, arguments = False, route.padded_arguments(input, weight, geometry)
+    else:
+        transposed, arguments = True, route.operator_arguments(input, weight, geometry)
     algorithm, code, scratch, _ = _ops.explain(
-        input.detach(), weight.detach(), packed, True, *arguments
+        input.detach(), weight.detach(), packed, transposed, *arguments
     )
     return Explanation(ALGORITHMS[algorithm], INSTRUCTION_SETS[code], scratch)
 

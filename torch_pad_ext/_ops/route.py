@@ -6,6 +6,8 @@ and the layers on which cuDNN is ahead.
 """
 
 import operator
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,10 +15,16 @@ from torch import Tensor
 from .._reference import pad as pad_reference
 from .._reference import stock
 from .._spec import checks
-from .._spec.geometry import Geometry, output_size
+from .._spec.geometry import (
+    Geometry,
+    PaddedGeometry,
+    output_size,
+    padded_output_size,
+    padded_widths,
+)
 from .._spec.layout import memory_format
 from . import cuda
-from .autograd import ConvTranspose, Pad, call, call_eager
+from .autograd import ConvTranspose, Pad, PaddedConv, call, call_eager
 from .internals import PLAIN_TYPES, is_plain_eager, is_recording
 
 Fill = tuple[float, float, int | None] | tuple[()]
@@ -40,9 +48,9 @@ def pad(input: Tensor, widths: list[int], modes: list[int], fill: Fill = ()) -> 
 
 
 def runs_our_kernels(
-    input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
+    input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry | PaddedGeometry
 ) -> bool:
-    """Whether `conv_transpose` hands this call to our operator."""
+    """Whether `conv_transpose` or `conv`, as `geometry` says, hands this call to our operator."""
     return (
         type(input) in PLAIN_TYPES
         and type(weight) in PLAIN_TYPES
@@ -58,7 +66,9 @@ def runs_our_kernels(
     )
 
 
-def _to_cudnn(input: Tensor, weight: Tensor, geometry: Geometry) -> bool:
+def _to_cudnn(input: Tensor, weight: Tensor, geometry: Geometry | PaddedGeometry) -> bool:
+    if isinstance(geometry, PaddedGeometry):
+        return not cuda.fuses_pad(weight, geometry.groups, geometry.modes)
     return cuda.prefers_cudnn(input, weight, geometry.stride, geometry.dilation, geometry.groups)
 
 
@@ -87,19 +97,81 @@ def conv_transpose(
     if runs_our_kernels(input, weight, bias, geometry):
         arguments = operator_arguments(input, weight, geometry)
         return call(ConvTranspose, (input, weight, bias), arguments)
-    if not (bias is None or isinstance(bias, Tensor)):
-        raise TypeError(f"bias must be a Tensor or None, got {type(bias).__name__}")
+    _check_bias_type(bias)
     if input.is_complex():
-        return _complex(input, weight, bias, geometry)
+        return _complex(conv_transpose, input, weight, bias, geometry)
     kernel = [operator.index(taps) for taps in weight.shape[2:]]
     if is_recording():
         return stock.conv_transpose(input, weight, bias, kernel, geometry)
-    checks.conv_transpose_shape(input, weight, bias, *operator_arguments(input, weight, geometry))
+    checks.forward_shape(True, input, weight, bias, *operator_arguments(input, weight, geometry))
     output = stock.conv_transpose(input, weight, bias, kernel, geometry, pad)
     return output.contiguous(memory_format=memory_format(input, weight))
 
 
-def _complex(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+def padded_arguments(
+    input: Tensor, weight: Tensor, geometry: PaddedGeometry
+) -> tuple[list[int], list[int], list[int], list[int], int, list[int]]:
+    """`operator_arguments`, for `padded_conv`."""
+    stride, before, after, dilation, groups, modes, name = geometry
+    shape, kernel = input.size(), weight.size()
+    size = padded_output_size(shape, kernel, geometry)  # type: ignore[arg-type]
+    if name == "same":
+        before, after = padded_widths(shape, kernel, geometry)  # type: ignore[arg-type]
+    for a, outputs in enumerate(size):
+        # "same" and "causal" promise a number of outputs for every size, and it may be 0.
+        if name != "same" and name != "causal" and outputs < 1:
+            raise RuntimeError(
+                f"kernel of size {list(kernel[2:])} and dilation {dilation} does not fit an input "
+                f"of shape {list(shape)}, padded by {before} and {after}"
+            )
+        if shape[a + 2] == 0 and outputs > 0 and shape[0] > 0:
+            raise RuntimeError(f"input must not have an empty spatial axis, got {list(shape)}")
+    return size, stride, before, dilation, groups, modes
+
+
+def conv(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: PaddedGeometry) -> Tensor:
+    """Takes a batched input."""
+    if runs_our_kernels(input, weight, bias, geometry):
+        return call(PaddedConv, (input, weight, bias), padded_arguments(input, weight, geometry))
+    _check_bias_type(bias)
+    if input.is_complex():
+        return _complex(conv, input, weight, bias, geometry)
+    kernel = [operator.index(taps) for taps in weight.shape[2:]]
+    if is_recording():
+        return stock.conv(input, weight, bias, kernel, geometry)
+    stride, before, after, dilation, groups, modes, name = geometry
+    if len(kernel) <= 3 and not any(modes) and weight.numel() > 0:
+        # A layer that stock can express costs no more than stock's own, which checks it.
+        if name == "same" and max(stride) == 1:
+            padding = before if before == after else name
+            return stock.plain(input, weight, bias, stride, padding, dilation, groups)
+        if name != "same" and name != "causal" and before == after:
+            return stock.plain(input, weight, bias, stride, before, dilation, groups)
+    checks.forward_shape(False, input, weight, bias, *padded_arguments(input, weight, geometry))
+    output = stock.conv(input, weight, bias, kernel, geometry, pad)
+    return output.contiguous(memory_format=memory_format(input, weight))
+
+
+def pads_a_copy(
+    input: Tensor, weight: Tensor, bias: Tensor | None, geometry: PaddedGeometry
+) -> bool:
+    """Whether the backward pass of `conv` is sure to read a padded copy, and not `input`."""
+    on_stock = not (input.is_complex() or runs_our_kernels(input, weight, bias, geometry))
+    return on_stock and any(geometry.modes)
+
+
+def _check_bias_type(bias: Any) -> None:
+    if not (bias is None or isinstance(bias, Tensor)):
+        raise TypeError(f"bias must be a Tensor or None, got {type(bias).__name__}")
+
+
+def _complex(
+    convolve: Callable[..., Tensor],
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: Any,
+) -> Tensor:
     """Four real products. Stock's three lose a small part that stands beside a large one."""
     checks.matches("weight", weight, input)
     real_bias = imag_bias = None
@@ -108,8 +180,8 @@ def _complex(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geome
         real_bias, imag_bias = bias.real, bias.imag
     # Autocast leaves complex tensors alone, so it must not lower their parts either.
     with torch.autocast("cpu" if input.is_meta else input.device.type, enabled=False):
-        real = conv_transpose(input.real, weight.real, real_bias, geometry)
-        real = real - conv_transpose(input.imag, weight.imag, None, geometry)
-        imag = conv_transpose(input.real, weight.imag, imag_bias, geometry)
-        imag = imag + conv_transpose(input.imag, weight.real, None, geometry)
+        real = convolve(input.real, weight.real, real_bias, geometry)
+        real = real - convolve(input.imag, weight.imag, None, geometry)
+        imag = convolve(input.real, weight.imag, imag_bias, geometry)
+        imag = imag + convolve(input.imag, weight.real, None, geometry)
     return torch.complex(real, imag)

@@ -47,16 +47,22 @@ def _convolution(
     return _unfolded(op(input, weight, *middle, groups * count, modes), count, 1), 1
 
 
-def _conv_weight(info: Any, dims: Dims, input: Tensor, grad: Tensor, *arguments: Any) -> Any:
+def _conv_weight(
+    op: Operator, info: Any, dims: Dims, input: Tensor, grad: Tensor, *arguments: Any
+) -> Any:
     count = info.batch_size
     *middle, groups, modes = arguments
     input, grad = _folded(input, dims[0], count, 1), _folded(grad, dims[1], count, 1)
-    outputs = library.conv_weight(input, grad, *middle, groups * count, modes)
+    outputs = op(input, grad, *middle, groups * count, modes)
     return tuple(_unfolded(output, count, 0) for output in outputs), (0, 0)
 
 
 for _op in (library.pad, library.pad_adjoint):
     torch.library.register_vmap(_op, partial(_pad, _op), lib=library.registry)
-for _op in (library.conv_transpose, library.conv):
-    torch.library.register_vmap(_op, partial(_convolution, _op), lib=library.registry)
-torch.library.register_vmap(library.conv_weight, _conv_weight, lib=library.registry)
+for _family in library.FAMILIES:
+    for _op, _rule in (
+        (_family.forward, _convolution),
+        (_family.input, _convolution),
+        (_family.weight, _conv_weight),
+    ):
+        torch.library.register_vmap(_op, partial(_rule, _op), lib=library.registry)

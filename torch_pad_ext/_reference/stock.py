@@ -1,4 +1,4 @@
-"""The transposed convolution as stock's, between a pad and a crop.
+"""The convolutions as stock's, after a pad and before a crop.
 
 It serves wherever the graph must hold only stock operators. A layer that stock can express
 becomes exactly stock's call, and nothing here branches on a dynamic size.
@@ -10,9 +10,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._spec.geometry import CONSTANT, Geometry, output_size
+from .._spec.geometry import (
+    CONSTANT,
+    Geometry,
+    PaddedGeometry,
+    output_size,
+    padded_output_size,
+    padded_widths,
+)
 from .._spec.symbolic import is_static, larger
 from .pad import padded
+
+Pad = Callable[[Tensor, list[int], list[int]], Tensor]
+
+
+def _without_terms(input: Tensor, weight: Tensor, bias: Tensor | None, shape: list[Any]) -> Tensor:
+    """The result where no product reaches an output, which stock refuses or gets wrong.
+
+    The empty sums give both operands a gradient.
+    """
+    zero = input[:, :0].sum() + weight[:0].sum()
+    if bias is not None:
+        zero = zero + bias.reshape(-1, *[1] * (len(shape) - 2))
+    return input.new_zeros(shape) + zero
+
+
+def _is_zero(size: Any) -> bool:
+    return is_static(size) and size == 0
 
 
 def _stock(input: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
@@ -57,11 +81,15 @@ def conv_transpose(
     bias: Tensor | None,
     kernel: list[int],
     geometry: Geometry,
-    pad: Callable[[Tensor, list[int], list[int]], Tensor] = padded,
+    pad: Pad = padded,
 ) -> Tensor:
     """Takes a batched input, and crops before the output that are not negative."""
     stride, before, after, dilation, groups, modes = geometry
     sizes = output_size(list(input.shape), [0, 0, *kernel], geometry)
+    if _is_zero(weight.shape[0]) or _is_zero(weight.shape[1]):
+        return _without_terms(
+            input, weight, bias, [input.shape[0], weight.shape[1] * groups, *sizes]
+        )
     if any(modes):
         before, after = list(before), list(after)
         widths: list[int] = []
@@ -74,7 +102,7 @@ def conv_transpose(
         input = pad(input, widths, modes[::-1])
 
     # Stock has no rank above 3, and refuses an empty output.
-    if len(kernel) > 3 or any(is_static(size) and size == 0 for size in sizes):
+    if len(kernel) > 3 or any(map(_is_zero, sizes)):
         full = _full(input, weight, kernel, stride, dilation, groups)
     else:
         # Stock crops `padding` before and `padding - extra` after. It does as much as it can.
@@ -93,3 +121,58 @@ def conv_transpose(
     if bias is not None:
         return output + bias.to(output.dtype).reshape(-1, *[1] * len(kernel))
     return output if output is full else output.clone()
+
+
+def plain(input: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
+    """Stock's convolution for the weight's rank."""
+    return (torch.conv1d, torch.conv2d, torch.conv3d)[weight.dim() - 3](input, weight, *arguments)
+
+
+def _valid(
+    input: Tensor, weight: Tensor, kernel: list[int], stride: Any, dilation: Any, groups: int
+) -> Tensor:
+    """The result without padding or bias, for any rank."""
+    if len(kernel) <= 3:
+        return plain(input, weight, None, stride, [0] * len(kernel), dilation, groups)
+    # The rows of the first axis that each of its taps reads join the batch.
+    parts = []
+    for k in range(kernel[0]):
+        unread = (kernel[0] - 1 - k) * dilation[0]
+        rows = input[:, :, k * dilation[0] : -unread or None : stride[0]].movedim(2, 1)
+        part = _valid(
+            rows.flatten(0, 1), weight.select(2, k), kernel[1:], stride[1:], dilation[1:], groups
+        )
+        parts.append(part.reshape(rows.shape[0], rows.shape[1], *part.shape[1:]))
+    return sum(parts[1:], parts[0]).movedim(1, 2)
+
+
+def conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    kernel: list[int],
+    geometry: PaddedGeometry,
+    pad: Pad = padded,
+) -> Tensor:
+    """Takes a batched input."""
+    stride, _, _, dilation, groups, modes, _ = geometry
+    shapes = list(input.shape), [0, 0, *kernel]
+    sizes = padded_output_size(*shapes, geometry)
+    if any(map(_is_zero, [weight.shape[0], weight.shape[1], *sizes])):
+        return _without_terms(input, weight, bias, [input.shape[0], weight.shape[0], *sizes])
+
+    # Stock pads with as many zeros as both ends have in common.
+    padding = [0] * len(kernel)
+    widths: list[int] = []
+    for a, (before, after) in enumerate(zip(*padded_widths(*shapes, geometry), strict=True)):
+        if len(kernel) <= 3 and modes[a] == CONSTANT and is_static(before) and is_static(after):
+            padding[a] = min(before, after)
+        widths = [before - padding[a], after - padding[a], *widths]
+    if any(modes) or not all(map(_is_zero, widths)):
+        input = pad(input, widths, modes[::-1])
+    if len(kernel) <= 3:
+        return plain(input, weight, bias, stride, padding, dilation, groups)
+    output = _valid(input, weight, kernel, stride, dilation, groups)
+    return (
+        output if bias is None else output + bias.to(output.dtype).reshape(-1, *[1] * len(kernel))
+    )

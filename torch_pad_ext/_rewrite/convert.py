@@ -62,9 +62,8 @@ def checked(model: Model) -> Model:
 
 
 def _stock_can_express(layer: Any) -> bool:
-    if isinstance(layer, _CONVS):
-        return layer.padding_mode in ("zeros", "reflect", "replicate", "circular")
-    return not isinstance(layer, conv_transpose._ConvTranspose) or layer._stock_can_express()
+    convolves = isinstance(layer, conv._Conv | conv_transpose._ConvTranspose)
+    return not convolves or layer._stock_can_express()
 
 
 def swap_class(layer: nn.Module, new: type) -> None:

@@ -1,9 +1,12 @@
 """Tells how a layer would run."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
-from .._functional.conv_transpose import is_batched
+from .._functional.conv_arguments import is_batched
 from .._modules import pad
+from .._modules.conv import _Conv
 from .._modules.conv_transpose import _ConvTranspose
 from .._modules.frozen import Frozen
 from .._ops import packed, route
@@ -22,16 +25,16 @@ _CUDA = Explanation("cuda", "cuda", None)
 def explain(layer: nn.Module, input: Tensor) -> Explanation:
     """The `algorithm`, `instruction_set` and `scratch_bytes` of `layer(input)`, without running it.
 
-    `layer` is one of our pads or transposed convolutions. "aten" means that PyTorch's own
+    `layer` is one of our pads or convolutions. "aten" means that PyTorch's own
     operators do the work. The scratch is for all threads together, and None off the CPU kernels.
     """
     if not isinstance(input, Tensor):
         raise TypeError(f"input must be a Tensor, got {type(input).__name__}")
-    if isinstance(layer, _ConvTranspose):
-        return _explain_conv_transpose(layer, input)
+    if isinstance(layer, _Conv | _ConvTranspose):
+        return _explain_convolution(layer, input)
     if not isinstance(layer, _PADS):
         raise TypeError(
-            "layer must be one of our pads or transposed convolutions, got "
+            "layer must be one of our pads or convolutions, got "
             f"{type(layer).__module__}.{type(layer).__name__}; `convert` makes stock layers ours"
         )
     if type(input) not in PLAIN_TYPES or not (input.is_cpu or input.is_cuda):
@@ -39,10 +42,15 @@ def explain(layer: nn.Module, input: Tensor) -> Explanation:
     return Explanation("copy", packed.instruction_set(), 0) if input.is_cpu else _CUDA
 
 
-def _explain_conv_transpose(layer: _ConvTranspose, input: Tensor) -> Explanation:
+def _explain_convolution(layer: Any, input: Tensor) -> Explanation:
     weight = layer.weight
-    geometry = layer._geometry(weight, layer.output_padding)
     input = input if is_batched(input, weight) else input.unsqueeze(0)
+    if isinstance(layer, _ConvTranspose):
+        geometry: Any = layer._geometry(weight, layer.output_padding)
+    else:
+        geometry = layer._geometry(weight)
+        if not layer._has_mode("zeros") and layer._pads_apart():
+            input = layer._padded(input)
     if input.is_complex():  # It runs as four real products.
         input, weight = input.real, weight.real
     if input.is_meta or not route.runs_our_kernels(input, weight, None, geometry):
@@ -50,4 +58,5 @@ def _explain_conv_transpose(layer: _ConvTranspose, input: Tensor) -> Explanation
     if input.is_cuda:
         return _CUDA
     data = layer._packed(input, weight, geometry) if isinstance(layer, Frozen) else None
-    return packed.explain(input, weight, data, geometry)
+    found = packed.explain(input, weight, data, geometry)
+    return _STOCK if found.algorithm == _STOCK.algorithm else found

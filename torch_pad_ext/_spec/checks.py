@@ -147,92 +147,118 @@ def _list(name: str, values: Sequence[int], rank: int, least: int | None = None)
 
 
 def _lists(
-    first: list[int], second: list[int], size: Sequence[int], geometry: Any, for_weight: bool
+    names: tuple[str, str, str],
+    first: list[int],
+    second: list[int],
+    size: Sequence[int],
+    geometry: Any,
 ) -> None:
-    """`first` and `second` are the shapes of the two tensors that the operator takes."""
+    """Takes the shapes of the operator's two tensors, and its `names` for those and for `size`."""
     stride, offset, dilation, groups, modes = geometry
-    name, rank = "grad" if for_weight else "weight", len(second) - 2
+    (source, name, sized), rank = names, len(second) - 2
     message = "{} must have from 1 to {} spatial axes, got shape {}"
     check(1 <= rank <= MAX_SPATIAL_AXES, message, name, MAX_SPATIAL_AXES, second)
-    message = "input must have as many axes as {} of shape {}, got shape {}"
-    check(len(first) == len(second), message, name, second, first)
+    message = "{} must have as many axes as {} of shape {}, got shape {}"
+    check(len(first) == len(second), message, source, name, second, first)
     _list("stride", stride, rank, 1)
     _list("offset", offset, rank)
     _list("dilation", dilation, rank, 1)
-    _list("kernel_size" if for_weight else "output_size", size, rank, int(for_weight))
+    _list(sized, size, rank, int(sized == "kernel_size"))
     _list("modes", modes, rank)
     check(groups >= 1, "groups must be at least 1, got {}", groups)
 
 
-def _extents(x: list[int], w: list[int], y: list[int], geometry: Any) -> None:
+# Below, `transposed` names the family of operators, and x and y are the shapes of the input and
+# the output of its forward pass.
+
+
+def _extents(transposed: bool, x: list[int], w: list[int], y: list[int], geometry: Any) -> None:
     stride, _, dilation, _, modes = geometry
+    dense, strided = (x, y) if transposed else (y, x)
     for a, mode in enumerate(modes):
-        for shape in (x, w, y):
+        for shape in (dense, w, strided):
             check(_modest(shape[a + 2]), "shape {} is too large", shape)
-        size, taps = x[a + 2], w[a + 2]
-        fits = not is_static(size) or size <= 1 or size < MAX_EXTENT // stride[a]
+        steps, taps = dense[a + 2], w[a + 2]
+        fits = not is_static(steps) or steps <= 1 or steps < MAX_EXTENT // stride[a]
         check(fits, "stride is too large, got {}", list(stride))
         fits = not is_static(taps) or taps - 1 < MAX_EXTENT // dilation[a]
         check(fits, "dilation is too large, got {}", list(dilation))
         _mode(mode)
         if mode != CONSTANT:
             message = "modes cannot extend an empty axis, got {} for shape {}"
-            check(size > 0, message, list(modes), x)
+            check(x[a + 2] > 0, message, list(modes), x)
 
 
 def _with_weight(
-    input: Tensor, weight: Tensor, size: Sequence[int], geometry: Any, transposed: bool
+    transposed: bool,
+    gives_y: bool,
+    input: Tensor,
+    weight: Tensor,
+    size: Sequence[int],
+    geometry: Any,
 ) -> list[int]:
     given, w, groups = list(input.shape), list(weight.shape), geometry[3]
-    _lists(given, w, size, geometry, False)
-    check(weight.numel() > 0, "weight must not be empty, got shape {}", w)
+    source, sized = ("input", "output_size") if transposed or gives_y else ("grad", "input_size")
+    _lists((source, "weight", sized), given, w, size, geometry)
+    for taps in w[2:]:
+        check(taps > 0, "weight must not have an empty kernel, got shape {}", w)
+    fits = not (is_static(groups) and is_static(w[1])) or w[1] == 0 or groups < MAX_EXTENT // w[1]
+    check(fits, "groups is too large, got {}", groups)
     message = "groups must divide the first axis of weight of shape {}, got {}"
     check(w[0] % groups == 0, message, w, groups)
-    takes, gives = (w[0], w[1] * groups) if transposed else (w[1] * groups, w[0])
-    message = "input must have {} channels for weight of shape {}, got shape {}"
-    check(given[1] == takes, message, takes, w, given)
+    takes, gives = (w[0], w[1] * groups) if transposed == gives_y else (w[1] * groups, w[0])
+    message = "{} must have {} channels for weight of shape {}, got shape {}"
+    check(given[1] == takes, message, source, takes, w, given)
     shape = _addressable([given[0], gives, *size])
-    x, y = (given, shape) if transposed else (shape, given)
-    _extents(x, w, y, geometry)
+    x, y = (given, shape) if gives_y else (shape, given)
+    _extents(transposed, x, w, y, geometry)
     return shape
 
 
-def conv_transpose_shape(
-    input: Tensor, weight: Tensor, bias: Tensor | None, size: Sequence[int], *geometry: Any
+def forward_shape(
+    transposed: bool,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    size: Sequence[int],
+    *geometry: Any,
 ) -> list[int]:
     """The checks that hold before autocast too."""
-    shape = _with_weight(input, weight, size, geometry, True)
+    shape = _with_weight(transposed, True, input, weight, size, geometry)
     if bias is not None:
         fits = bias.dim() == 1 and bias.shape[0] == shape[1]
         check(fits, "bias must have shape [{}], got shape {}", shape[1], list(bias.shape))
     return shape
 
 
-def conv_transpose(
-    input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any
+def forward(
+    transposed: bool, input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any
 ) -> list[int]:
-    shape = conv_transpose_shape(input, weight, bias, *arguments)
+    shape = forward_shape(transposed, input, weight, bias, *arguments)
     matches("weight", weight, input)
     if bias is not None:
         matches("bias", bias, input)
     return shape
 
 
-def conv(input: Tensor, weight: Tensor, size: Sequence[int], *geometry: Any) -> list[int]:
-    shape = _with_weight(input, weight, size, geometry, False)
-    matches("weight", weight, input)
+def input_gradient(
+    transposed: bool, grad: Tensor, weight: Tensor, size: Sequence[int], *geometry: Any
+) -> list[int]:
+    shape = _with_weight(transposed, False, grad, weight, size, geometry)
+    matches("weight", weight, grad)
     return shape
 
 
-def conv_weight(input: Tensor, grad: Tensor, size: Sequence[int], *geometry: Any) -> list[int]:
+def weight_gradient(
+    transposed: bool, input: Tensor, grad: Tensor, size: Sequence[int], *geometry: Any
+) -> list[int]:
     x, y, groups = list(input.shape), list(grad.shape), geometry[3]
-    _lists(x, y, size, geometry, True)
+    _lists(("input", "grad", "kernel_size"), x, y, size, geometry)
     check(y[0] == x[0], "grad must have input's batch of {}, got shape {}", x[0], y)
     message = "groups must divide the {} and {} channels of input and grad, got {}"
     check((x[1] % groups == 0) & (y[1] % groups == 0), message, x[1], y[1], groups)
-    shape = _addressable([x[1], y[1] // groups, *size])
-    _extents(x, shape, y, geometry)
+    outer, inner = (x[1], y[1]) if transposed else (y[1], x[1])
+    shape = _addressable([outer, inner // groups, *size])
+    _extents(transposed, x, shape, y, geometry)
     matches("grad", grad, input)
-    message = "input and grad must have channels, got shapes {} and {}"
-    check((x[1] > 0) & (y[1] > 0), message, x, y)
     return shape
