@@ -112,6 +112,11 @@ void Choice::run(const ConvData& data) const {
   finish_target(plan_, data);
 }
 
+bool Choice::loses_to_stock() const {
+  if (forced.load(std::memory_order_relaxed) >= 0) return false;
+  return algorithm_ == 0 && best_.cycles > machine::kParallelCycles;
+}
+
 Index Choice::scratch_bytes() const {
   return static_cast<Index>(threads_for(best_.cycles) * best_.thread_bytes + best_.shared_bytes);
 }

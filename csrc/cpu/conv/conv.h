@@ -29,6 +29,8 @@ class Choice {
   Index algorithm() const { return algorithm_; }  // Its place in `algorithm_names`.
   double cycles() const { return best_.cycles; }
   Index scratch_bytes() const;
+  // Whether stock PyTorch's own kernel is expected to be faster, if it can make the call.
+  bool loses_to_stock() const;
 
   // After `ToPack`. The size is zero for a layer that has nothing to gain.
   Index packed_bytes() const;
