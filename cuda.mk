@@ -35,7 +35,8 @@ gpu-sanitize: $(GPU_TOOLS:%=gpu-sanitize-%)
 gpu-sanitize-%:
 	OMP_NUM_THREADS=1 PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
 	compute-sanitizer --tool $* --kernel-name kns=tpe --error-exitcode 1 --report-api-errors no \
-	$(GPU_PYTHON) -m pytest -q tests/cuda/test_cuda_algorithms.py -k '$(if $(filter memcheck,$*),$(MEMORY_TESTS),$(BARRIER_TESTS))'
+	$(GPU_PYTHON) -m pytest -q tests/cuda/test_cuda_algorithms.py tests/cuda/test_cuda_padded.py \
+	-k '$(if $(filter memcheck,$*),$(MEMORY_TESTS),$(BARRIER_TESTS))'
 
 MEMORY_TESTS := uint8 or float32 or bfloat16 or misaligned
 BARRIER_TESTS := test_convolutions and float32

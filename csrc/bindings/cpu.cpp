@@ -167,10 +167,7 @@ int64_t force(int64_t instruction_set, int64_t algorithm) {
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_IMPL(torch_pad_ext, CPU, library) {
-  register_operators<Cpu>(library);
-  register_padded_convolutions<Cpu>(library);
-}
+STABLE_TORCH_LIBRARY_IMPL(torch_pad_ext, CPU, library) { register_operators<Cpu>(library); }
 
 STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CPU, library) {
   library.impl("pack", TORCH_BOX(&pack));

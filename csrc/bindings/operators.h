@@ -4,8 +4,10 @@
 //   Tensor allocate(const Layout&, int32_t dtype);
 //   void pad(const PadPlan&, Index element_size, const Fill&, const void* plain, void* padded);
 //   void pad_adjoint(const PadPlan&, Number, const void* padded, void* plain);
-//   Tensor convolve(const ConvCall&);                  // towards a layer's input in constant mode
-//   only void convolve(const ConvPlan&, const ConvData&);   // for kW
+//   Tensor convolve(const ConvCall&);                  // for kX and kY
+//   void convolve(const ConvPlan&, const ConvData&);   // for kW
+//
+// A call towards a layer's input reaches the device in constant mode only.
 #pragma once
 
 #include "bindings/convolutions.h"
@@ -20,10 +22,6 @@ void register_operators(Library& library) {
   library.impl("conv_transpose", TORCH_BOX((&layer_output<Device, true>)));
   library.impl("conv", TORCH_BOX((&input_gradient<Device, true>)));
   library.impl("conv_weight", TORCH_BOX((&weight_gradient<Device, true>)));
-}
-
-template <class Device, class Library>
-void register_padded_convolutions(Library& library) {
   library.impl("padded_conv", TORCH_BOX((&layer_output<Device, false>)));
   library.impl("padded_conv_input", TORCH_BOX((&input_gradient<Device, false>)));
   library.impl("padded_conv_weight", TORCH_BOX((&weight_gradient<Device, false>)));

@@ -76,15 +76,18 @@ void run(Context& context, const ConvPlan& plan, const ConvData& data) {
 }
 
 // The bias gradient is the weight gradient of a depthwise layer with one tap, whose input is ones.
+// The gradient that is summed, which is x in a plain layer, takes the place of its y.
 ConvPlan plan_bias_gradient(const ConvPlan& plan) {
   ConvPlan sums = plan;
-  sums.groups = plan.groups * plan.out_channels;
+  sums.groups = plan.biased_channels();
   sums.in_channels = sums.out_channels = 1;
+  sums.y_channel_stride = plan.transposed ? plan.y_channel_stride : plan.x_channel_stride;
   sums.x_channel_stride = sums.w_out_stride = 0;
   sums.w_in_stride = 1;
   for (int a = 0; a < plan.rank; ++a) {
-    const Index size = plan.axes[a].out_size;
-    sums.axes[a] = {size, size, 1, 1, 1, 0, 0, plan.axes[a].y_stride, 0, 0, size, Mode::kConstant};
+    const Window grad = plan.transposed ? y_window(plan.axes[a]) : x_window(plan.axes[a]);
+    const Index size = grad.size;
+    sums.axes[a] = {size, size, 1, 1, 1, 0, 0, grad.stride, 0, 0, size, Mode::kConstant};
   }
   return sums;
 }
@@ -112,7 +115,8 @@ void pad_adjoint(Context& context, const PadPlan& plan, Number number, const voi
 void convolve(Context& context, const ConvPlan& plan, const ConvData& data) {
   run(context, plan, data);
   if (plan.target == Target::kW && data.bias) {
-    run(context, plan_bias_gradient(plan), {nullptr, data.bias, data.y, nullptr});
+    run(context, plan_bias_gradient(plan),
+        {nullptr, data.bias, plan.transposed ? data.y : data.x, nullptr});
   }
 }
 

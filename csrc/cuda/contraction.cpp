@@ -8,7 +8,7 @@ namespace tpe::cuda {
 namespace {
 
 MatrixAxis plain_axis(Index origin, Index size, Index stride) {
-  return {origin, 0, size, size, stride, Mode::kConstant};
+  return {origin, {0, size, size, stride, Mode::kConstant}};
 }
 
 Contraction of_gather(const Volume& plan, const ConvData& data) {
@@ -34,8 +34,7 @@ Contraction of_gather(const Volume& plan, const ConvData& data) {
     result.k.sizes[a] = ceil_div(axis.kernel, axis.phases);
     source.rows.positions[a] = axis.scale;
     source.columns.positions[a] = axis.step;
-    source.axes[a] = {axis.origin,      axis.begin,         axis.end,
-                      axis.source_size, axis.source_stride, axis.mode};
+    source.axes[a] = {axis.origin, axis.source};
     w.rows.positions[a] = 1;
     w.columns.positions[a] = axis.phases;
     w.axes[a] = plain_axis(0, axis.kernel, axis.w_stride);
@@ -44,6 +43,9 @@ Contraction of_gather(const Volume& plan, const ConvData& data) {
     target.axes[a] = plain_axis(-axis.shift, axis.size, axis.target_stride);
   }
   result.bias = gather.bias;
+  result.bias_stride = plan.bias_stride;
+  result.channels = plan.groups * gather.targets;
+  result.channel_stride = greater(gather.target_channel_stride, 1);
   return result;
 }
 
@@ -67,10 +69,10 @@ Contraction of_weight(const Volume& plan, const ConvData& data) {
     result.n.sizes[a] = axis.kernel;
     result.k.sizes[a] = axis.end - axis.begin;
     x.columns.positions[a] = 1;
-    x.axes[a] = {axis.begin, axis.begin, axis.end, axis.in_size, axis.x_stride, axis.mode};
+    x.axes[a] = {axis.begin, x_window(axis)};
     y.rows.positions[a] = axis.dilation;
     y.columns.positions[a] = axis.stride;
-    y.axes[a] = plain_axis(axis.begin * axis.stride - axis.offset, axis.out_size, axis.y_stride);
+    y.axes[a] = {axis.begin * axis.stride - axis.offset - axis.y_before, y_window(axis)};
     w.columns.positions[a] = 1;
     w.axes[a] = plain_axis(0, axis.kernel, axis.w_stride);
   }
@@ -85,9 +87,6 @@ std::optional<Contraction> as_contraction(const Volume& plan, const ConvData& da
   result.number = plan.number;
   result.groups = plan.groups;
   result.output_count = element_count(plan, plan.target);
-  result.bias_stride = plan.bias_stride;
-  result.channels = plan.groups * plan.out_channels;
-  result.channel_stride = greater(plan.y_channel_stride, 1);
   if (result.n.count() > result.m.count()) {
     std::swap(result.m, result.n);
     std::swap(result.a, result.b);

@@ -27,10 +27,10 @@ struct Steps {
   Index lead_stride, positions[kVolumeAxes];
 };
 
-// An entry is absent if its position leaves [begin, end). If not, the mode folds it into `size`.
+// An entry is absent if its position leaves the window.
 struct MatrixAxis {
-  Index origin, begin, end, size, stride;
-  Mode mode;
+  Index origin;
+  Window window;
 };
 
 struct Matrix {
@@ -48,7 +48,7 @@ struct Contraction {
   Index output_count;
   // Added to the element of c at `offset` if not null, for channel offset / channel_stride.
   const void* bias;
-  Index bias_stride, channels, channel_stride;
+  Index bias_stride, channels = 1, channel_stride = 1;
 };
 
 // Null if `can_gather` fails for kY, if m or k would not fit an int, or if c is mostly absent.

@@ -1,4 +1,4 @@
-// The three convolution operators for any rank, geometry and size, with 64-bit indices. Each sum
+// The six convolution operators for any rank, geometry and size, with 64-bit indices. Each sum
 // runs over its live terms only, which on each axis are an arithmetic progression.
 #include <numeric>
 
@@ -79,7 +79,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   offset += to_y ? y_start : to_x ? x_start : w_start;
 
   Sum<S> sum[1] = {};
-  if (bias && teams.first_term() == 0) sum[0] = to_sum(bias[channel * plan.bias_stride]);
+  if (bias && teams.first_term() == 0)
+    sum[0] = to_sum(bias[(to_y ? channel : in) * plan.bias_stride]);
   for (Index term = teams.first_term(); term < total; term += teams.term_step()) {
     Index digits = term, x_at = x_start, w_at = w_start, y_at = y_start;
     for (int a = plan.rank - 1; a >= 0; --a) {
@@ -89,7 +90,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       const Index i = terms[a].i + j * terms[a].i_step, k = terms[a].k + j * terms[a].k_step;
       x_at += source_of(axis.mode, axis.in_size, i) * axis.x_stride;
       w_at += k * axis.w_stride;
-      y_at += (i * axis.stride + k * axis.dilation - axis.offset) * axis.y_stride;
+      y_at += axis.y_source(i * axis.stride + k * axis.dilation - axis.offset) * axis.y_stride;
     }
     if (plan.target == Target::kW) {
       sum[0] += (x ? to_sum(x[x_at]) : 1) * to_sum(y[y_at]);
@@ -119,7 +120,7 @@ void conv_general(Context& context, const ConvPlan& plan, const ConvData& data) 
   const bool to_w = plan.target == Target::kW;
   const Teams teams(general.count, to_w ? plan.total(&ConvAxis::in_size) : 1, true);
   void* target = to_w ? data.w : plan.target == Target::kY ? data.y : data.x;
-  const void* bias = plan.target == Target::kY ? data.bias : nullptr;
+  const void* bias = to_w ? nullptr : data.bias;
   with_output(context, plan.number, target, general.count, teams.splits, [&](auto zero, auto out) {
     using S = decltype(zero);
     launch(context, conv_general_kernel<S>, teams.grid<Sum<S>, 1>(), general, teams,

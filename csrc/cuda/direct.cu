@@ -1,4 +1,4 @@
-// `conv_transpose` and `conv` for depthwise layers and small groups, which memory bounds. Threads
+// The sums towards x and y for depthwise layers and small groups, which memory bounds. Threads
 // lie in the order of the target's memory, so both layouts are coalesced. Each computes several
 // outputs of one row that have the same phase, and so share their tap loops and weights.
 #include "cuda/algorithms.h"
@@ -126,15 +126,15 @@ void direct(Context& context, const Volume& volume, const ConvData& data) {
     Axis& axis = plan.axes[a];
     axis.threads = &from == &last ? lesser(plan.spacing, from.size) : from.size;
     axis.phases = from.phases;
-    axis.fold = {from.mode, from.source_size};
+    axis.fold = {from.source.mode, from.source.size};
     axis.scale = from.scale;
     axis.shift = from.shift;
     axis.kernel = from.kernel;
-    axis.origin = from.origin - from.begin;
+    axis.origin = from.origin - from.source.begin;
     axis.step = from.step;
-    axis.begin = from.begin;
-    axis.extent = from.end - from.begin;
-    axis.source_stride = from.source_stride;
+    axis.begin = from.source.begin;
+    axis.extent = from.source.end - from.source.begin;
+    axis.source_stride = from.source.stride;
     axis.target_stride = from.target_stride;
     axis.w_stride = from.w_stride;
     plan.thread_count *= axis.threads.value;

@@ -1,6 +1,6 @@
-// `conv_weight` for depthwise layers and small groups. A team of threads sums `kTaps` neighbouring
-// taps of one pair of channels, which share each load of x. A term of that sum is `kRun` positions
-// of one row, which share the work of finding the row.
+// Weight gradients of depthwise layers and small groups. A team of threads sums `kTaps`
+// neighbouring taps of one pair of channels, which share each load of x. A term of that sum is
+// `kRun` positions of one row, which share the work of finding the row.
 #include "cuda/algorithms.h"
 #include "cuda/reduce.cuh"
 
@@ -9,9 +9,18 @@ namespace {
 
 struct Axis {
   Divider<int> terms, taps;  // On the last axis, these count runs of positions and of taps.
-  Fold<int> fold;
-  int begin, end, stride, dilation, offset, out_size;
+  Fold<int> fold;            // Of y if `kExtendsY` is set, and otherwise of x.
+  int begin, end, stride, dilation, offset, out_size, y_before;
   Offset x_stride, y_stride, w_stride;
+
+  template <bool kExtendsY>
+  __device__ Offset x_offset(int i) const {
+    return (kExtendsY ? i : fold(i)) * x_stride;
+  }
+  template <bool kExtendsY>
+  __device__ Offset y_offset(int o) const {
+    return (kExtendsY ? fold(o - y_before) : o) * y_stride;
+  }
 };
 
 struct DirectWeight {
@@ -24,7 +33,7 @@ struct DirectWeight {
       w_out_stride;
 };
 
-template <class S, int kTaps, int kRun>
+template <class S, int kTaps, int kRun, bool kExtendsY>
 __global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 2 : 3)
     direct_weight_kernel(const __grid_constant__ DirectWeight plan, const Teams teams,
                          const S* __restrict__ x, const S* __restrict__ y, const Output<S> w) {
@@ -59,8 +68,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 2 : 3)
       const int i = axis.terms.pop(batch) + axis.begin;
       const int o = i * axis.stride + tap[a] * axis.dilation - axis.offset;
       row_lives &= within(o, axis.out_size);
-      x_row += axis.fold(i) * axis.x_stride;
-      y_row += o * axis.y_stride;
+      x_row += axis.x_offset<kExtendsY>(i);
+      y_row += axis.y_offset<kExtendsY>(o);
     }
     if (!row_lives) continue;
     x_row += batch * plan.x_batch_stride;
@@ -70,11 +79,11 @@ __global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 2 : 3)
       // A position past the end reads the first one's x, and reaches no output.
       const int next = first + p * last.terms.value, i = next < last.end ? next : first;
       const int size = next < last.end ? last.out_size : 0;
-      const Sum<S> factor = x ? to_sum(x[x_row + last.fold(i) * last.x_stride]) : 1;
+      const Sum<S> factor = x ? to_sum(x[x_row + last.x_offset<kExtendsY>(i)]) : 1;
 #pragma unroll
       for (int r = 0; r < kTaps; ++r) {  // Taps past the kernel are summed, but not stored.
         const int o = i * last.stride + (tap[2] + r) * last.dilation - last.offset;
-        add_if(within(o, size), factor, y, y_row + o * last.y_stride, sums[r]);
+        add_if(within(o, size), factor, y, y_row + last.y_offset<kExtendsY>(o), sums[r]);
       }
     }
   }
@@ -89,6 +98,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 2 : 3)
 template <int kTaps, int kRun>
 void run(Context& context, const Volume& volume, const ConvData& data) {
   const Index pairs = volume.groups * volume.in_channels * volume.out_channels;
+  const bool extends_y = !volume.transposed && volume.extends();
   DirectWeight plan;
   plan.items = pairs;
   plan.terms = volume.batch().in_size;
@@ -97,13 +107,15 @@ void run(Context& context, const Volume& volume, const ConvData& data) {
     Axis& axis = plan.axes[a];
     axis.terms = ceil_div(from.end - from.begin, a == 2 ? kRun : 1);
     axis.taps = ceil_div(from.kernel, a == 2 ? kTaps : 1);
-    axis.fold = {from.mode, from.in_size};
+    const Window extended = extends_y ? y_window(from) : x_window(from);
+    axis.fold = {extended.mode, extended.size};
     axis.begin = from.begin;
     axis.end = from.end;
     axis.stride = from.stride;
     axis.dilation = from.dilation;
     axis.offset = from.offset;
     axis.out_size = from.out_size;
+    axis.y_before = from.y_before;
     axis.x_stride = from.x_stride;
     axis.y_stride = from.y_stride;
     axis.w_stride = from.w_stride;
@@ -127,9 +139,11 @@ void run(Context& context, const Volume& volume, const ConvData& data) {
   with_output(context, volume.number, data.w, element_count(volume, Target::kW), teams.splits,
               [&](auto zero, auto w) {
                 using S = decltype(zero);
-                launch(context, direct_weight_kernel<S, kTaps, kRun>, teams.grid<Sum<S>, kTaps>(),
-                       plan, teams, static_cast<const S*>(data.x), static_cast<const S*>(data.y),
-                       w);
+                launch(context,
+                       extends_y ? direct_weight_kernel<S, kTaps, kRun, true>
+                                 : direct_weight_kernel<S, kTaps, kRun, false>,
+                       teams.grid<Sum<S>, kTaps>(), plan, teams, static_cast<const S*>(data.x),
+                       static_cast<const S*>(data.y), w);
               });
 }
 

@@ -22,7 +22,7 @@ void pad(Context& context, const PadPlan& plan, Index element_size, const Fill& 
          const void* plain, void* padded);
 void pad_adjoint(Context& context, const PadPlan& plan, Number number, const void* padded,
                  void* plain);
-// A plan for kX must be in constant mode.
+// The modes never continue the tensor that is written.
 void convolve(Context& context, const ConvPlan& plan, const ConvData& data);
 
 // In the order in which they are tried.

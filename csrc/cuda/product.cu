@@ -236,7 +236,7 @@ Walk walk_of(const Range& range, const Steps& steps, const Matrix& matrix) {
   walk.strides[lead] = steps.lead_stride;
   for (int a = 0; a < kVolumeAxes; ++a) {
     walk.sizes[a + 1] = range.sizes[a];
-    walk.strides[a + 1] = steps.positions[a] * matrix.axes[a].stride;
+    walk.strides[a + 1] = steps.positions[a] * matrix.axes[a].window.stride;
     walk.positions[a] = steps.positions[a];
   }
   walk.count = static_cast<int>(range.count());
@@ -256,14 +256,14 @@ Operand operand_of(const Matrix& matrix, const Range& rows, const Range& columns
   operand.group_stride = matrix.group_stride;
   operand.along_rows = spacing(operand.rows) <= spacing(operand.columns);
   for (int a = 0; a < kVolumeAxes; ++a) {
-    const MatrixAxis& axis = matrix.axes[a];
-    operand.rows.origin.offset += axis.origin * axis.stride;
-    operand.rows.origin.at[a] = axis.origin - axis.begin;
-    operand.begins[a] = axis.begin;
-    operand.extents[a] = axis.end - axis.begin;
-    operand.strides[a] = axis.stride;
-    operand.folds[a] = {axis.mode, axis.size};
-    operand.extends |= axis.mode != Mode::kConstant;
+    const auto& [origin, window] = matrix.axes[a];
+    operand.rows.origin.offset += origin * window.stride;
+    operand.rows.origin.at[a] = origin - window.begin;
+    operand.begins[a] = window.begin;
+    operand.extents[a] = window.end - window.begin;
+    operand.strides[a] = window.stride;
+    operand.folds[a] = {window.mode, window.size};
+    operand.extends |= window.mode != Mode::kConstant;
   }
   return operand;
 }

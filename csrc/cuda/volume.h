@@ -9,11 +9,28 @@ namespace tpe::cuda {
 
 constexpr int kVolumeAxes = 3;
 
+// How the sum sees one axis of x or y. It leaves out the positions outside [begin, end), and the
+// mode folds the others into the tensor's `size` elements.
+struct Window {
+  Index begin, end, size, stride;
+  Mode mode;
+};
+
+inline Window x_window(const ConvAxis& axis) {
+  return {axis.begin, axis.end, axis.in_size, axis.x_stride, axis.mode};
+}
+
+// Index i of x meets position `begin + i * stride + k * dilation - offset` through tap k.
+inline Window y_window(const ConvAxis& axis) {
+  return {-axis.y_before, axis.out_size - axis.y_before, axis.y_size, axis.y_stride, axis.y_mode};
+}
+
 // A plan with exactly three spatial axes, each of which folds at most once, and whose counts,
 // offsets and coordinates fit an int.
 struct Volume : ConvPlan {
   const ConvAxis& batch() const { return axes[0]; }
   const ConvAxis& spatial(int a) const { return axes[a + 1]; }
+  // Whether a mode continues the layer's input, which is x or y.
   bool extends() const;
 };
 
@@ -26,10 +43,8 @@ Index element_count(const ConvPlan& plan, Target tensor);
 // target sums over j the tap `phase + j * phases` times the source at `origin + q + j * step`.
 struct GatherAxis {
   Index size, scale, shift, phases, kernel, origin, step;
-  // Source positions outside [begin, end) are left out. Those inside are folded by the mode.
-  Index begin, end, source_size;
-  Mode mode;
-  Index source_stride, target_stride, w_stride;
+  Window source;
+  Index target_stride, w_stride;
 };
 
 struct Gather {

@@ -6,6 +6,7 @@ import itertools
 
 import cases
 import cuda_stand_in
+import families
 import oracle
 import pytest
 import torch
@@ -45,6 +46,16 @@ def times_run(algorithm, check, all_cases):
             check(case)
         count += algorithm in ran
     return count
+
+
+def assert_matches(actual, expected, context=""):
+    """Holds an operator's result, which is a tensor or a pair of them, to the oracle's."""
+    pairs = zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
+    try:
+        for tensor, array in pairs:
+            oracle.assert_close(tensor, array)
+    except AssertionError as error:
+        raise AssertionError(f"{context}{error}") from None
 
 
 def shifted(tensor, elements):
@@ -274,6 +285,16 @@ def test_a_small_view_of_a_huge_tensor(step, wide):
         oracle.assert_close(ops.pad_adjoint(view, *arguments), oracle.pad_adjoint(x, *arguments))
         oracle.assert_close(ops.conv_transpose(view, w, *rest), oracle.conv_transpose(x, w, *rest))
     assert ran == ({"rows64", "general"} if wide else {"rows", "direct"})
+
+
+@pytest.mark.parametrize("name", families.NAMES)
+def test_a_tensor_whose_storage_was_freed_is_refused(name):
+    for index in range(3 if name in ("conv_transpose", "padded_conv") else 2):
+        arguments = families.calls(layer((1, 2, 5), 3, 3, 2, 1, mode=REFLECT), device=DEVICE)[name]
+        arguments[index].untyped_storage().resize_(0)
+        with forced() as ran, pytest.raises(RuntimeError, match="storage of 0 bytes"):
+            getattr(ops, name)(*arguments)
+        assert not ran
 
 
 def test_running_out_of_memory_raises_torchs_own_error():

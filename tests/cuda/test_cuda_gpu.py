@@ -1,11 +1,12 @@
 """What only a GPU can show: streams, graphs, devices, and tensors of more than 2^31 elements."""
 
 import cases
+import families
 import oracle
 import pytest
 import torch
 from cases import CONSTANT, REFLECT, REPLICATE
-from test_cuda_algorithms import CONVOLUTIONS, LONG_CONVOLUTIONS, PADS, forced
+from test_cuda_algorithms import CONVOLUTIONS, LONG_CONVOLUTIONS, PADS, assert_matches, forced
 
 import torch_pad_ext as tpe
 
@@ -24,7 +25,8 @@ def every_call(device=DEVICE):
         for name in ("pad", "pad_adjoint")
     ]
     for algorithm in CONVOLUTIONS:
-        for name, (first, *rest) in LONG_CONVOLUTIONS[algorithm][0].calls(device=device).items():
+        case = LONG_CONVOLUTIONS[algorithm][0]
+        for name, (first, *rest) in families.calls(case, device=device).items():
             calls.append((algorithm, name, (first.clone(), *rest)))
     return calls
 
@@ -39,11 +41,7 @@ def run(calls):
 
 def check(calls, results):
     for (_, name, arguments), actual in zip(calls, results, strict=True):
-        expected = getattr(oracle, name)(*arguments)
-        if name != "conv_weight":
-            actual, expected = [actual], [expected]
-        for tensor, array in zip(actual, expected, strict=True):
-            oracle.assert_close(tensor, array)
+        assert_matches(actual, getattr(oracle, name)(*arguments), name)
 
 
 def change_inputs(calls):
@@ -119,6 +117,22 @@ def test_only_dense_layers_go_to_cudnn():
         torch.testing.assert_close(y.cpu().double(), wide, rtol=1e-4, atol=1e-3)
 
 
+def test_only_narrow_groups_with_a_mode_fuse_their_pad():
+    x = torch.randn(2, 32, 20, 20, device=DEVICE)
+    for groups, mode, expected in [
+        (32, "reflect", {"direct"}),
+        (32, "constant", set()),
+        (1, "reflect", {"rows"}),
+    ]:
+        w = torch.randn(32, 32 // groups, 3, 3, device=DEVICE)
+        with forced() as ran:
+            y = tpe.conv2d(x, w, padding=1, groups=groups, padding_mode=mode)
+        assert ran == expected
+        padded = torch.nn.functional.pad(x.cpu().double(), [1] * 4, mode)
+        wide = torch.conv2d(padded, w.cpu().double(), groups=groups)
+        torch.testing.assert_close(y.cpu().double(), wide, rtol=1e-4, atol=1e-3)
+
+
 # A tensor with this many rows of 64 has more than 2^31 elements.
 ROWS = 2**25 + 3
 
@@ -150,19 +164,25 @@ def test_pads_of_more_than_2_to_the_31_elements(repeated, algorithm, name):
     assert torch.equal(actual, repeated(like(getattr(oracle, name)(rows, *arguments))))
 
 
-def test_convolutions_of_more_than_2_to_the_31_elements(repeated):
-    x, w, y = small_integers(7, 1, 32), small_integers(1, 1, 4), small_integers(7, 1, 64)
-    geometry = [2], [1], [1], 1, [CONSTANT]
-    for name, rows, rest in [("conv_transpose", x, (w, None, [64])), ("conv", y, (w, [32]))]:
+@pytest.mark.parametrize(
+    ("names", "sizes", "mode"),
+    [(families.NAMES[:3], (32, 64), CONSTANT), (families.PADDED, (64, 32), REFLECT)],
+    ids=["transposed", "padded"],
+)
+def test_convolutions_of_more_than_2_to_the_31_elements(repeated, names, sizes, mode):
+    x, y = (small_integers(7, 1, size) for size in sizes)
+    w, geometry = small_integers(1, 1, 4), ([2], [1], [1], 1, [mode])
+    calls = [(names[0], x, (w, None, sizes[1:]))]
+    if mode == CONSTANT:  # Any other holds the gradient twice in float32, which 24 GiB cannot.
+        calls.append((names[1], y, (w, sizes[:1])))
+    for name, rows, rest in calls:
         actual = getattr(ops, name)(repeated(rows), *rest, *geometry)
         assert torch.equal(actual, repeated(like(getattr(oracle, name)(rows, *rest, *geometry))))
         del actual
 
     # Only the last rows, which lie past element 2^31, count. So the sums stay exact.
-    grad = y.new_zeros(ROWS, 1, 64)
+    grad = y.new_zeros(ROWS, 1, sizes[1])
     grad[-2:] = y[:2]
     inputs = repeated(x)
-    expected = oracle.conv_weight(inputs[-2:], y[:2], True, [4], *geometry)
-    actual = ops.conv_weight(inputs, grad, True, [4], *geometry)
-    for tensor, array in zip(actual, expected, strict=True):
-        oracle.assert_close(tensor, array)
+    expected = getattr(oracle, names[2])(inputs[-2:], y[:2], True, [4], *geometry)
+    assert_matches(getattr(ops, names[2])(inputs, grad, True, [4], *geometry), expected)

@@ -8,6 +8,8 @@ import pytest
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++ and its sanitizers")
 
 ALGORITHMS, OPERATORS = "tests/cuda/test_cuda_algorithms.py", "tests/kernels/test_operators.py"
+PADDED = "tests/cuda/test_cuda_padded.py"
+EMPTY = "batch", "in_channels", "out_channels"
 
 
 def run(tmp_path, tests, replacements=()):
@@ -17,7 +19,7 @@ def run(tmp_path, tests, replacements=()):
 
 
 def test_every_algorithm_passes(tmp_path):
-    status, output = run(tmp_path, [ALGORITHMS])
+    status, output = run(tmp_path, [ALGORITHMS, PADDED])
     assert status == 0 and "skipped" not in output, output
 
 
@@ -27,9 +29,10 @@ def test_the_cases_of_the_cpu_kernels_pass(tmp_path):
         f"{OPERATORS}::test_convolutions_match_the_oracle[cpu-torch.float32-kernel]",
         f"{OPERATORS}::test_an_infinite_value_reaches_only_its_own_terms[cpu-kernel]",
         f"{OPERATORS}::test_kernel_fake_and_reference_raise_the_same_errors[cpu]",
+        *[f"{OPERATORS}::test_empty_operands[cpu-{{'{name}': 0}}-kernel]" for name in EMPTY],
     ]
     status, output = run(tmp_path, tests)
-    assert status == 0 and "4 passed" in output, output
+    assert status == 0 and "7 passed" in output, output
 
 
 @pytest.mark.parametrize(
