@@ -66,7 +66,7 @@ class Extras(nn.Module):
             ]
         )
         self.hyper = tpe.ConvTransposeNd(1, 2, (2, 1, 3, 2), 2, (1, 0, 1, 0))
-        self.plain = tpe.ConvNd(1, 2, (2, 1, 3, 2), (1, 1, 2, 1), "same", padding_mode="reflect")
+        self.plain = tpe.ConvNd(1, 2, (2, 1, 3, 2), (1, 1, 1, 2), "same", padding_mode="reflect")
 
     def forward(self, x):
         outputs = [layer(x) for layer in self.layers]

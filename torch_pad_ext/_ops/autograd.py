@@ -34,8 +34,12 @@ class _Function:
     def __init_subclass__(cls) -> None:
         if not hasattr(cls, "op"):
             return
+
+        def backward(ctx: Any, *grads: Any) -> Any:  # Compiled autograd takes no bound method.
+            return cls.backward(ctx, *grads)
+
         cls.apply_here = internals.single_level_apply(
-            cls.__name__, forward=cls.forward, backward=cls.backward, jvp=cls.jvp
+            cls.__name__, forward=cls.forward, backward=backward, jvp=cls.jvp
         )
         cls.boxed = internals.boxed(cls.op)
         library.registry.impl(cls.op, partial(_kernel, cls), "Autograd")
