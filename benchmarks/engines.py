@@ -1,6 +1,4 @@
-"""A transposed convolution layer as ONNX Runtime and OpenVINO run it, at a fixed shape."""
-
-from typing import Any
+"""A layer or a whole model as ONNX Runtime and OpenVINO run it, at a fixed shape."""
 
 import onnxruntime
 import openvino
@@ -9,48 +7,60 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
 from .timing import Call
+from .workloads import ConvLayer
+
+_ONNX_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def _onnx_model(layer: Any, input: Tensor) -> bytes:
-    node = helper.make_node(
-        "ConvTranspose",
-        ["x", "weight", "bias"],
-        ["y"],
-        strides=layer.stride,
-        pads=layer.padding * 2,
-        output_padding=layer.output_padding,
-        group=layer.groups,
-    )
+def onnx_layer(layer: ConvLayer) -> bytes:
+    """One convolution node, after a Pad node if the layer has a padding mode."""
+    constants = dict(layer.ours().state_dict())
+    before, after = zip(*layer.pairs, strict=True)
+    attributes = {"strides": layer.stride, "dilations": layer.dilation}
+    if layer.transposed:
+        attributes["output_padding"] = layer.output_padding
+    attributes = {name: layer.per_axis(sizes) for name, sizes in attributes.items()}
+    nodes = []
+    if layer.padding_mode == "zeros":
+        attributes["pads"] = [*before, *after]
+    else:
+        constants["widths"] = torch.tensor([0, 0, *before, 0, 0, *after])
+        mode = _ONNX_MODES[layer.padding_mode]
+        nodes.append(helper.make_node("Pad", ["x", "widths"], ["padded"], mode=mode))
+    operator = "ConvTranspose" if layer.transposed else "Conv"
+    operands = ["padded" if nodes else "x", "weight", "bias"]
+    nodes.append(helper.make_node(operator, operands, ["y"], group=layer.groups, **attributes))
     graph = helper.make_graph(
-        [node],
+        nodes,
         "layer",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, input.shape)],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * input.dim())],
-        [
-            numpy_helper.from_array(value.numpy(), name)
-            for name, value in layer.state_dict().items()
-        ],
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, layer.input)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * len(layer.input))],
+        [numpy_helper.from_array(value.numpy(), name) for name, value in constants.items()],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
     return bytes(model.SerializeToString())
 
 
-def engines(layer: Any, input: Tensor) -> dict[str, Call]:
-    """Both with torch's number of threads, in float32, and without copies in or out."""
-    model, array, threads = _onnx_model(layer, input), input.numpy(), torch.get_num_threads()
+def onnx_runtime(model: bytes | str, input: Tensor) -> Call:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    feed = {"x": input.numpy()}
+    return lambda: session.run(None, feed)[0]
 
-    core = openvino.Core()
+
+def open_vino(model: bytes | str, input: Tensor) -> Call:
+    core, feed = openvino.Core(), [input.numpy()]
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_CPU_PINNING": False,
     }
     request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
-    return {
-        "ONNX Runtime": lambda: session.run(None, {"x": array})[0],
-        "OpenVINO": lambda: request.infer([array], share_inputs=True, share_outputs=True)[0],
-    }
+    return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
+
+
+# Each takes an ONNX model, or its path, whose input is named "x". They run with torch's number of
+# threads, in float32, and without copies in or out.
+ENGINES = {"ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}

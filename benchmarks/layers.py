@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from . import options as shared
 from . import suites
 from .suites import Row
-from .timing import geometric_mean, keep_heap_warm
-from .workloads import conv_layers, pad_layers, random_conv_layer
+from .timing import geometric_mean
+from .workloads import pad_layers
 
 SUITES: dict[str, Callable[[Any, float], Iterator[Row]]] = {
     "pad": suites.pad,
@@ -23,14 +22,20 @@ SUITES: dict[str, Callable[[Any, float], Iterator[Row]]] = {
 }
 
 
-def run(suite: str, layers: Sequence[Any], seconds: float) -> list[Row]:
-    print(f"\n### {suite}\n")
-    print("| Layer | Kind | Ours, ms | Peer, ms | Limit, ms | Speed-up | Algorithm / peer |")
-    print("|---|---|--:|--:|--:|--:|---|")
+# The families that the summary also gives on their own.
+HEADLINE_FAMILIES = "dense", "overlap"
+
+
+def run(title: str, suite: str, layers: Sequence[Any], seconds: float) -> list[Row]:
+    print(f"\n### {title}\n")
+    print(
+        "| Layer | Kind | Ours, ms | Peer, ms | Ours / limit | Speed-up | Algorithm / peer |\n"
+        "|---|---|--:|--:|--:|--:|---|"
+    )
     rows = []
     for layer in layers:
         for row in SUITES[suite](layer, seconds):
-            times = " | ".join(f"{time * 1e3:.2f}" for time in (row.ours, row.peer, row.limit))
+            times = f"{row.ours * 1e3:.2f} | {row.peer * 1e3:.2f} | {row.ours / row.limit:.2f}"
             print(
                 f"| {row.name} | {row.kind} | {times} | {row.ratio:.2f} | {row.note} |", flush=True
             )
@@ -41,9 +46,12 @@ def run(suite: str, layers: Sequence[Any], seconds: float) -> list[Row]:
 def summarise(results: dict[str, list[Row]]) -> None:
     print("\n| Work | Mean speed-up | Worst row | Ours / limit | Peer / limit |")
     print("|---|--:|---|--:|--:|")
-    for suite, rows in results.items():
-        overlap = [row for row in rows if suite == "forward" and row.kind == "overlap"]
-        for title, part in ((suite, rows), (f"{suite}, overlap alone", overlap)):
+    for work, rows in results.items():
+        parts = {work: rows}
+        for family in HEADLINE_FAMILIES:
+            if len(part := [row for row in rows if row.kind == family]) < len(rows):
+                parts[f"{work}, `{family}`"] = part
+        for title, part in parts.items():
             if part:
                 worst = min(part, key=lambda row: row.ratio)
                 print(
@@ -77,28 +85,19 @@ def draw(results: dict[str, list[Row]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; all by default")
-    parser.add_argument("--match", default="", help="only layers whose name contains this")
-    parser.add_argument("--random", type=int, metavar="N", help="N seeded convolution layers")
-    parser.add_argument("--seconds", type=float, default=0.3, help="for each row, at least")
-    parser.add_argument(
-        "--default-allocator", action="store_true", help="do not keep the heap warm"
-    )
     parser.add_argument("--chart", type=Path, help="draw the results into this picture")
-    options = parser.parse_args()
+    options = shared.parse(parser, seconds=0.3)
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    if not options.default_allocator:
-        keep_heap_warm()
 
-    convs = [*map(random_conv_layer, range(options.random))] if options.random else conv_layers()
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    pads = [layer for layer in pad_layers() if shared.is_matched(layer.name, options)]
+    of_pads = {"": [] if options.only or options.family or options.random else pads}
     results = {}
     for suite in options.suites or SUITES:
-        layers: Sequence[Any] = pad_layers() if suite.startswith("pad") else convs
-        if rows := run(
-            suite, [each for each in layers if options.match in each.name], options.seconds
-        ):
-            results[suite] = rows
+        for kind, layers in (of_pads if "pad" in suite else shared.chosen_layers(options)).items():
+            title = f"{kind} {suite}".strip()
+            if layers and (rows := run(title, suite, layers, options.seconds)):
+                results[title] = rows
     summarise(results)
     if options.chart:
         draw(results, options.chart)

@@ -1,6 +1,5 @@
 """What is raced against what. Every suite checks our result before it times anything."""
 
-import copy
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from torch import Tensor
 
 import torch_pad_ext as tpe
 
-from .timing import Call, copy_of, gemm_rate, race
+from .timing import REST, Call, copy_of, gemm_rate, race
 from .workloads import ConvLayer, PadLayer, channels_last
 
 PAD_MODES = "constant", "reflect", "symmetric"
@@ -31,7 +30,7 @@ class Row:
         return self.peer / self.ours
 
 
-def _check(actual: object, expected: Tensor) -> None:
+def check(actual: object, expected: Tensor) -> None:
     tolerance = 2e-2 if torch.as_tensor(actual).dtype == torch.bfloat16 else 1e-3
     error = (torch.as_tensor(actual).float() - expected).abs().max()
     if not error <= tolerance * expected.abs().max():
@@ -71,7 +70,7 @@ def pad_backward(layer: PadLayer, seconds: float) -> Iterator[Row]:
         ours, stock = (
             functools.partial(torch.autograd.grad, y, x, grad, retain_graph=True) for y in outputs
         )
-        _check(ours()[0], stock()[0].float())
+        check(ours()[0], stock()[0].float())
         limit = copy_of(x.nbytes + grad.nbytes)
         times = race({"ours": ours, "stock": stock, "limit": limit}, seconds)
         yield Row(layer.name, mode, "", *times.values())
@@ -90,12 +89,12 @@ def _race_layer(
     passes: int = 1,
 ) -> Row:
     clone = copy_of(sum(tensor.nbytes for tensor in tensors))
-    rest = 0.03 if len(peers) > 1 else 0.0
+    rest = REST if len(peers) > 1 else 0.0
     times = race({"ours": ours, "copy": clone, **peers}, seconds, rest=rest)
     best = min(peers, key=times.__getitem__)
     limit = passes * max(times["copy"], layer.flops / _gemm_rate())
     note = f"{note} / {best}" if len(peers) > 1 else note
-    return Row(layer.name, layer.family, note, times["ours"], times[best], limit)
+    return Row(str(layer), layer.family, note, times["ours"], times[best], limit)
 
 
 @torch.no_grad()
@@ -104,10 +103,9 @@ def forward(
 ) -> Iterator[Row]:
     stock, x = layer.stock(), torch.randn(layer.input)
     expected = stock(x)
-    stock, x = stock._apply(change), change(x)
-    ours = tpe.convert(copy.deepcopy(stock))
+    stock, ours, x = stock._apply(change), layer.ours()._apply(change), change(x)
     y = ours(x)
-    _check(y, expected)
+    check(y, expected)
     tensors, note = [x, y, *ours.parameters()], tpe.explain(ours, x).algorithm
     yield _race_layer(layer, lambda: ours(x), {"stock": lambda: stock(x)}, tensors, note, seconds)
 
@@ -122,15 +120,14 @@ def forward_bfloat16(layer: ConvLayer, seconds: float) -> Iterator[Row]:
 
 
 def training(layer: ConvLayer, seconds: float) -> Iterator[Row]:
-    stock, x = layer.stock(), torch.randn(layer.input, requires_grad=True)
-    ours = tpe.convert(copy.deepcopy(stock))
+    stock, ours, x = layer.stock(), layer.ours(), torch.randn(layer.input, requires_grad=True)
     grad = torch.randn_like(ours(x))
 
     def step(model: torch.nn.Module) -> tuple[Tensor, ...]:
         return torch.autograd.grad(model(x), (x, *model.parameters()), grad)
 
     for actual, expected in zip(step(ours), step(stock), strict=True):
-        _check(actual, expected)
+        check(actual, expected)
     peers: dict[str, Call] = {"stock": lambda: step(stock)}
     tensors = [x, grad, *ours.parameters()]
     yield _race_layer(layer, lambda: step(ours), peers, tensors, "", seconds, passes=3)
@@ -139,15 +136,16 @@ def training(layer: ConvLayer, seconds: float) -> Iterator[Row]:
 @torch.no_grad()
 def frozen(layer: ConvLayer, seconds: float) -> Iterator[Row]:
     """Ours takes and gives contiguous tensors, as the two engines do."""
-    from .engines import engines
+    from .engines import ENGINES, onnx_layer
 
     stock, x = layer.stock(), torch.randn(layer.input)
-    ours, expected = tpe.freeze(stock), stock(x)
-    peers: dict[str, Call] = {"stock": lambda: stock(x), **engines(stock, x)}
+    ours, expected, exported = tpe.freeze(layer.ours()), stock(x), onnx_layer(layer)
+    peers: dict[str, Call] = {name: load(exported, x) for name, load in ENGINES.items()}
+    peers["stock"] = lambda: stock(x)
     if layer.rank > 1:
-        last, x_last = copy.deepcopy(stock)._apply(channels_last), channels_last(x)
+        last, x_last = layer.stock()._apply(channels_last), channels_last(x)
         peers["stock, channels-last"] = lambda: last(x_last)
     for call in (lambda: ours(x), *peers.values()):
-        _check(call(), expected)
+        check(call(), expected)
     tensors, note = [x, expected, *ours.parameters()], tpe.explain(ours, x).algorithm
     yield _race_layer(layer, lambda: ours(x), peers, tensors, note, 2 * seconds)

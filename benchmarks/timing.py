@@ -9,6 +9,9 @@ import torch
 
 Call = Callable[[], object]
 
+# The seconds in which the threads of torch, ONNX Runtime and OpenVINO stop spinning after a call.
+REST = 0.03
+
 
 def keep_heap_warm() -> None:
     """Stops glibc from returning memory, since page faults move stock's times up to tenfold."""

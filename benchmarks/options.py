@@ -1,0 +1,63 @@
+"""The command-line options that choose layers and set the machine up."""
+
+import argparse
+
+import torch
+
+from torch_pad_ext._ops import packed
+
+from .timing import keep_heap_warm
+from .workloads import ConvLayer, conv_layers, random_conv_layer
+
+_KINDS = {"plain": False, "transposed": True}
+_CAPS = """use this one in our kernels. To hold stock and OpenVINO to AVX2 as well, set
+ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 in the environment.
+ONNX Runtime has no such setting"""
+
+
+def parse(parser: argparse.ArgumentParser, seconds: float) -> argparse.Namespace:
+    """Adds the shared options to `parser`, reads the command line, and acts on them."""
+    add = parser.add_argument
+    add("--only", choices=_KINDS, help="only these convolutions")
+    add("--family", nargs="+", help="only convolutions of these families")
+    add("--match", nargs="+", help="only layers whose name contains one of these")
+    add("--random", type=int, metavar="N", help="N seeded convolutions of each kind")
+    add("--first-seed", type=int, default=0, help="of the seeded convolutions")
+    add("--seconds", type=float, default=seconds, help="for each row, at least")
+    add("--instruction-set", choices=packed.INSTRUCTION_SETS, help=_CAPS)
+    add("--default-allocator", action="store_true", help="do not keep the heap warm")
+    options = parser.parse_args()
+    if not options.default_allocator:
+        keep_heap_warm()
+    force(options)
+    threads = torch.get_num_threads()
+    print(f"torch {torch.__version__}, {threads} threads, {packed.instruction_set()}")
+    return options
+
+
+def force(options: argparse.Namespace, algorithm: str | None = None) -> None:
+    """Has our kernels use the chosen instruction set, and `algorithm` wherever it applies."""
+    wanted = options.instruction_set
+    torch.ops._torch_pad_ext.force(
+        packed.INSTRUCTION_SETS.index(wanted) if wanted else -1,
+        packed.ALGORITHMS.index(algorithm) if algorithm else -1,
+    )
+
+
+def is_matched(name: str, options: argparse.Namespace) -> bool:
+    return not options.match or any(part in name for part in options.match)
+
+
+def chosen_layers(options: argparse.Namespace) -> dict[str, list[ConvLayer]]:
+    """The plain and the transposed convolutions that the options ask for."""
+    chosen = {}
+    for kind in [options.only] if options.only else _KINDS:
+        seeds = range(options.first_seed, options.first_seed + (options.random or 0))
+        seeded = [random_conv_layer(seed, _KINDS[kind]) for seed in seeds]
+        chosen[kind] = [
+            layer
+            for layer in seeded or conv_layers(_KINDS[kind])
+            if is_matched(layer.name, options)
+            and layer.family in (options.family or [layer.family])
+        ]
+    return chosen
