@@ -12,7 +12,13 @@ import torch
 import torch.nn.functional as F
 from by_hand import assert_same, leaf
 from models import assert_same_training_step
-from rewritten import UP, Rewritten, pads_of_any_size  # noqa: F401
+from rewritten import (  # noqa: F401
+    CONV,
+    UP,
+    Rewritten,
+    convolutions_of_any_size,
+    pads_of_any_size,
+)
 from torch import nn
 from torch._inductor import compile_fx
 from torch.testing._internal.two_tensor import TwoTensor
@@ -43,7 +49,7 @@ def test_inductor_trains_one_graph_at_all_sizes(caplog):
             assert_same_training_step(model, model, torch.randn(shape), compiled)
     logged = [each.message for each in caplog.records if each.name == "torch_pad_ext.compile"]
     verbs = Counter(line.split()[0] for line in logged)
-    assert (verbs["replaced"], verbs["folded"], verbs["left"]) == (3, 2, 0)
+    assert (verbs["replaced"], verbs["folded"], verbs["left"]) == (2, 3, 0)
 
 
 def test_a_pad_by_a_tensor_is_ours_where_it_stands_alone():
@@ -176,7 +182,7 @@ def test_results_keep_autocasts_dtypes():
     inputs = [torch.randint(-3, 4, shape).float() for shape in [(2, 4, 9), (4, 1, 4), (4,)]]
     rewritten = Rewritten(model)
     torch.testing.assert_close(rewritten.run(*inputs), model(*inputs), rtol=0, atol=0)
-    assert {UP, "our conv"} <= set(rewritten.calls())
+    assert {UP, CONV} <= set(rewritten.calls())
 
 
 @pytest.mark.parametrize(

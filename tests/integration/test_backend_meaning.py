@@ -1,6 +1,5 @@
 """The backend's rewrites respect aliases, writes in place, and what the backward pass saves."""
 
-import logging
 import math
 from collections import Counter
 from functools import partial
@@ -10,19 +9,20 @@ import pytest
 import torch
 import torch.nn.functional as F
 from by_hand import assert_same, leaf
-from rewritten import UP, Rewritten, pads_of_any_size  # noqa: F401
+from rewritten import (  # noqa: F401
+    FUSED,
+    UP,
+    Rewritten,
+    convolutions_of_any_size,
+    logged,
+    pads_of_any_size,
+)
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.usefixtures("pads_of_any_size")
 aten, up = torch.ops.aten, partial(F.conv_transpose1d, stride=2)
 SEEDS = 40
-
-
-@pytest.fixture
-def logged(caplog):
-    caplog.set_level(logging.INFO, "torch_pad_ext.compile")
-    return lambda: [each.message for each in caplog.records if each.name == "torch_pad_ext.compile"]
 
 
 def compiled(function, **options):
@@ -68,7 +68,7 @@ def test_a_copy_that_alone_uses_a_slice_lets_it_fold():
     assert rewritten.calls() == [UP]
 
 
-def test_a_returned_slice_keeps_its_strides_and_its_pad_still_folds(logged):
+def test_a_returned_slice_keeps_its_strides_and_its_pad_still_folds(logged):  # noqa: F811
     def model(x, w):
         padded = F.pad(-x, (2, 2), "replicate")
         full = up(padded, w)
@@ -157,7 +157,7 @@ def test_a_pad_folds_past_a_reader():
 
     rewritten, x, w = Rewritten(model), torch.randn(2, 4, 9), torch.randn(4, 4, 3)
     torch.testing.assert_close(rewritten.run(x, w), model(x, w))
-    assert rewritten.calls() == ["conv"]
+    assert rewritten.calls() == [FUSED]
 
 
 def test_inputs_may_overlap_in_a_later_call():
@@ -174,6 +174,7 @@ def test_inputs_may_overlap_in_a_later_call():
 
 LAYERS = rows(
     lambda h, w: F.conv1d(F.pad(h, (1, 1)), w),
+    lambda h, w: F.conv1d(F.pad(h, (2, 0), "circular"), w),
     lambda h, w: F.avg_pool1d(F.pad(h, (1, 1)), 3, 1) * w.sum(),
     lambda h, w: F.conv_transpose1d(F.pad(h, (1, 1)), w, padding=2),
     lambda h, w: F.conv_transpose1d(F.pad(h, (1, 1), "circular"), w, padding=2),
@@ -286,7 +287,7 @@ def test_inductor_gets_no_crop_from_a_backward_pass():
     assert_same(compiled(model)(x, scale), model(x, scale), x)
 
 
-def test_generated_programs_agree_with_eager(logged):
+def test_generated_programs_agree_with_eager(logged):  # noqa: F811
     verdicts = Counter(
         programs.check(seed, "eager" if seed % 2 else "aot_eager") for seed in range(SEEDS)
     )

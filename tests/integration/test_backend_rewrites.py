@@ -8,9 +8,19 @@ import pytest
 import torch
 import torch.nn.functional as F
 from by_hand import assert_same, leaf
-from rewritten import UP, Rewritten, pads_of_any_size  # noqa: F401
+from rewritten import (  # noqa: F401
+    CONV,
+    UP,
+    Rewritten,
+    convolutions_of_any_size,
+    pads_of_any_size,
+    stock_convolutions,
+    table,
+)
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+import torch_pad_ext as tpe
 
 pytestmark = pytest.mark.usefixtures("pads_of_any_size")
 aten, up = torch.ops.aten, partial(F.conv_transpose1d, stride=2)
@@ -31,12 +41,6 @@ def mirrored(x, *widths):
     return F.pad(x, widths, "reflect")
 
 
-def table(*rows):
-    """Names each row by its line, since a lambda has no name."""
-    ids = [f"line{row[0].__code__.co_firstlineno}" for row in rows]
-    return pytest.mark.parametrize("function, expected", rows, ids=ids)
-
-
 @table(
     (lambda x, w: F.pad(x, (1, 2), "reflect"), ["our pad"]),
     (lambda x, w: F.pad(mode="circular", pad=[1, 2], input=x), ["our pad"]),
@@ -44,7 +48,6 @@ def table(*rows):
     (lambda x, w: aten.reflection_pad1d.default(self=x, padding=[1, 2]), ["our pad"]),
     (lambda x, w: aten.pad(x, [1, 2], "replicate"), ["our pad"]),
     (lambda x, w: F.pad(x, (1, 2), value=3), ["pad"]),
-    (lambda x, w: F.conv2d(mirrored(x, 1, 1, 1, 1), w.view(2, 2, 4, 4)), ["pad", "conv"]),
     (lambda x, w: F.conv_transpose1d(x, w), [UP]),
     (lambda x, w: torch.conv_transpose1d(x[0], w, w[0, 0], [3], [2], [1], 1, [2]), ["slice", UP]),
     (lambda x, w: F.conv_transpose1d(groups=2, stride=(2,), weight=w, input=x, padding=1), [UP]),
@@ -57,18 +60,64 @@ def test_pads_and_transposed_convolutions_in_each_spelling(function, expected):
 
 
 @table(
-    (lambda x, w: F.conv1d(x, w, stride=2, groups=4), ["our conv"]),
-    (lambda x, w: F.conv1d(x.sum(0), w, w.sum((1, 2)), 3, 2, 2, 4), ["our conv"]),
-    (lambda x, w: F.conv1d(F.pad(x, (3, 0)), w, None, 2, "valid", 1, 4), ["our conv"]),
-    (lambda x, w: F.conv1d(mirrored(x, 1, 2), w, None, 2, 0, 1, 4), ["our pad", "our conv"]),
-    (lambda x, w: F.conv2d(x.unsqueeze(1), w.view(4, 1, 2, 2), stride=2), ["our conv"]),
-    (lambda x, w: F.conv2d(x, w.view(2, 1, 2, 4), stride=2, groups=2), ["conv"]),
-    (lambda x, w: F.conv1d(x, w.repeat(9, 1, 1), stride=2, groups=4), ["conv"]),
-    (lambda x, w: F.conv1d(x, w, groups=4), ["conv"]),
-    (lambda x, w: F.conv1d(x, w.view(2, 4, 2), stride=2), ["conv"]),
+    (lambda x, w: F.conv1d(x, w), [CONV]),
+    (lambda x, w: F.conv1d(x.sum(0), w[:, :1], w.sum((1, 2)), 3, 2, 2, 4), ["slice", CONV]),
+    (lambda x, w: F.conv1d(x, w, padding="same"), [CONV]),
+    (lambda x, w: torch.convolution(x, w, None, [2], [1], [1], False, [0], 1), [CONV]),
+    (lambda x, w: F.conv1d(F.pad(x, (3, 0)), w, None, 2, "valid"), [CONV]),
+    (lambda x, w: F.conv1d(F.pad(x, (3, 0)), w, None, 3, 2), [CONV]),
+    (lambda x, w: F.conv1d(mirrored(x, 1, 2), w, None, 2), [CONV]),
+    (lambda x, w: F.conv1d(F.pad(x, (9, 2), "circular"), w, dilation=3), [CONV]),
+    (lambda x, w: F.conv1d(F.pad(F.pad(x, (1, 2), "replicate"), (3, 0), "replicate"), w), [CONV]),
+    (lambda x, w: F.conv2d(mirrored(x, 1, 2, 0, 0), w.view(2, 2, 4, 4), None, 1, (1, 0)), [CONV]),
+    (lambda x, w: F.conv2d(F.pad(mirrored(x, 0, 0, 3, 1), (2, 0)), w.view(2, 2, 4, 4)), [CONV]),
+    (lambda x, w: F.conv3d(F.pad(x[None], (1, 1, 1, 1, 2, 0)), w.view(2, 1, 2, 4, 4)), [CONV]),
+    (lambda x, w: F.conv1d(mirrored(x, 1, 1), w, padding=1), ["our pad", CONV]),
+    (lambda x, w: F.conv1d(mirrored(mirrored(x, 1, 1), 2, 2), w), ["our pad", CONV]),
+    (lambda x, w: F.conv1d(mirrored(F.pad(x, (1, 1)), 2, 2), w), ["pad", CONV]),
+    (lambda x, w: F.conv1d(mirrored(x, -1, 2), w), ["our pad", CONV]),
+    (lambda x, w: F.conv1d(F.pad(x, (1, 1), value=1), w), ["pad", CONV]),
+    (lambda x, w: F.conv1d(p := mirrored(x, 1, 1), p) + w.sum(), ["our pad", CONV]),
 )
-def test_strided_depthwise_convolutions(function, expected):
-    check(function, expected, [(2, 4, 9), (4, 1, 4)])
+def test_a_pad_of_any_mode_folds_into_our_convolution(function, expected):
+    check(function, expected)
+
+
+def our_up(x, w, **options):
+    return tpe.conv_transpose1d(x, w, stride=2, **options)
+
+
+@table(
+    (lambda x, w: tpe.conv1d(mirrored(x, 3, 0), w, stride=2), [CONV]),
+    (lambda x, w: tpe.conv1d(F.pad(x, (1, 2)), w, stride=3, padding="causal"), [CONV]),
+    (lambda x, w: F.conv1d(tpe.pad(x, (20, 11), "symmetric"), w), [CONV]),
+    (lambda x, w: F.conv1d(tpe.pad(x, (2, 1), value=0), w), [CONV]),
+    (lambda x, w: F.conv1d(tpe.pad(x, (2, 1), value=2), w), ["our pad", CONV]),
+    (lambda x, w: tpe.conv1d(mirrored(x, 1, 1), w, padding=1), ["our pad", CONV]),
+    (
+        lambda x, w: tpe.conv1d(F.pad(x, (1, 1)), w, None, 1, 1, padding_mode="reflect"),
+        ["pad", CONV],
+    ),
+    (lambda x, w: our_up(tpe.pad(x, (2, 2), "symmetric"), w)[..., 3:-3], [UP]),
+    (lambda x, w: our_up(x, w, padding=1, padding_mode="reflect")[..., 1:], [UP]),
+    (lambda x, w: our_up(F.pad(x, (1, 1)), w, padding_mode="reflect"), ["pad", UP]),
+    (lambda x, w: tpe.pad(F.pad(x, (0, 0, 1, 1), value=3), (12, 1), "symmetric"), ["our pad"]),
+)
+def test_folds_into_calls_that_are_ours_already(function, expected):
+    check(function, expected)
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+@pytest.mark.parametrize("layer", [tpe.conv1d, tpe.conv_transpose1d, F.conv1d])
+def test_one_graph_with_a_folded_pad_serves_all_sizes(layer, stride):
+    def model(x, w):
+        return layer(F.pad(-x, (2, 1)), w, None, stride, 1).neg()
+
+    rewritten, w = Rewritten(model, dynamic=True), nn.Parameter(leaf(4, 4, 4))
+    for length in (20, 21, 22):
+        x = leaf(2, 4, length)
+        assert_same(rewritten.run(x, w), model(x, w), x, w)
+    assert len(rewritten.graphs) == 1 and rewritten.calls() in ([CONV], [UP])
 
 
 def changed_in_between(x, w):
@@ -96,10 +145,12 @@ def padded_without_gradient(x, w):
     (lambda x, w: F.conv1d(F.pad(x, (0, 0, 2, 2)), w.view(2, 8, 4)), ["pad", "conv"]),
     (lambda x, w: F.conv1d(p := F.pad(x, (1, 1)), w) + p.sum(), ["pad", "conv"]),
     (lambda x, w: F.conv1d(p := F.pad(x, (1, 1)), p) + w.sum(), ["pad", "conv"]),
+    (lambda x, w: F.conv2d(mirrored(x, 1, 1, 1, 1), w.view(2, 2, 4, 4)), ["pad", "conv"]),
     (changed_in_between, ["pad", "conv"]),
     (padded_without_gradient, ["pad", "conv"]),
 )
-def test_a_zero_pad_folds_into_a_convolution(function, expected):
+@pytest.mark.usefixtures("stock_convolutions")
+def test_a_zero_pad_folds_into_stocks_convolution(function, expected):
     check(function, expected)
 
 

@@ -1,8 +1,9 @@
 """Seeded small programs, whose results through the compile backend must equal eager's.
 
-A program is Python source. It pads, convolves, slices, pools, views, copies and writes in place,
-may break its graph, and returns several tensors. Its caller then writes to some inputs and results
-before the backward pass. All values are small integers or halves of them, so ties are common.
+A program is Python source. It pads and convolves, with stock's calls, ours and frozen layers. It
+activates, normalises, sums, slices, pools, views, copies and writes in place, may break its graph,
+and returns several tensors. Its caller then writes to some inputs and results before the backward
+pass. All values are small integers or halves of them, so ties are common.
 
 Run with: python tests/support/programs.py --minutes 20
 """
@@ -20,7 +21,9 @@ from unittest import mock
 
 import torch
 import torch.nn.functional as F
+from torch import nn
 
+import torch_pad_ext as tpe
 from torch_pad_ext._rewrite.compile import backend
 
 MODES = ["constant", "constant", "constant", "reflect", "replicate", "replicate", "circular"]
@@ -38,11 +41,20 @@ WRITES = [
     *["F.relu({}, True)", "F.hardtanh({}, inplace=True)", "torch.ops.aten.neg_.default({})"],
     *["with torch.no_grad(): {}.sub_(1)", "{}.transpose_(-1, -2)", "{}.detach().mul_(2)"],
 ]
+ACTIVATIONS = [
+    *["{}.relu()", "F.leaky_relu({}, 0.5)", "F.leaky_relu({}, -2.0)", "F.leaky_relu({}, 0.0)"],
+    *["{}.relu_()", "F.relu({}, inplace=True)", "F.leaky_relu_({}, 0.25)", "torch.relu({})"],
+]
+SUMS = ["{} + {other}", "{other} + {}", "{}.add_({other})", "{other}.add_({})", "{} + {other}"]
+SUMS += ["torch.add({}, {other}, alpha=2)", "{} + {other}[:, :1]"]
+PASSES = ["F.dropout({}, 0.5, False)", "F.dropout({}, 0.0, True, True)", "{}.contiguous()"]
+SCOPE = {"torch": torch, "F": F, "tpe": tpe, "inf": math.inf, "__name__": __name__}
 
 
 class Program(NamedTuple):
     source: str
     inputs: dict  # A name gives values, and whether they need a gradient.
+    layers: dict  # Frozen modules, by name.
     overwritten: list  # The places, among inputs and results, that the caller writes to.
     grad: bool
     dynamic: bool
@@ -54,9 +66,9 @@ def _arguments(inputs):
     return [leaf.clone() for leaf in leaves], [leaf for leaf in leaves if leaf.requires_grad]
 
 
-def _function(source):
-    scope = {"torch": torch, "F": F, "inf": math.inf, "__name__": __name__}
-    exec(source, scope)
+def _function(program):
+    scope = SCOPE | program.layers
+    exec(program.source, scope)
     return scope["program"]
 
 
@@ -64,22 +76,25 @@ class _Writer:
     """Adds one statement at a time, and runs it to learn the shapes."""
 
     def __init__(self, rng):
-        self.rng, self.rank = rng, rng.choice([1, 1, 2])
+        self.rng, self.rank = rng, rng.choice([1, 1, 1, 1, 2, 2, 2, 3])
         self.generator = torch.Generator().manual_seed(rng.getrandbits(32))
-        self.inputs, self.lines, self.values = {}, [], []
-        self.scope = {"torch": torch, "F": F, "inf": math.inf}
+        self.inputs, self.layers, self.lines, self.values = {}, {}, [], []
+        self.scope, self.trained = dict(SCOPE), rng.choice([0.75, 0.75, 0.2, 0])
         shape = [rng.randint(1, 2), rng.randint(1, 3), *self.each(lambda: rng.randint(4, 7))]
         self.values.append(self.input(shape))
 
     def each(self, draw, count=1):
         return [draw() for _ in range(count * self.rank)]
 
-    def input(self, shape):
-        values = torch.randint(-2, 3, shape, generator=self.generator).double()
+    def integers(self, shape):
+        return torch.randint(-2, 3, shape, generator=self.generator).double()
+
+    def input(self, shape, constant=False):
+        values = self.integers(shape)
         if len(shape) == 4 and self.rng.random() < 0.3:
             values = values.to(memory_format=torch.channels_last)
         name = f"x{len(self.inputs)}"
-        self.inputs[name] = values, self.rng.random() < 0.75
+        self.inputs[name] = values, self.rng.random() < self.trained and not constant
         self.scope[name] = values.clone()
         return name
 
@@ -101,17 +116,83 @@ class _Writer:
         widths = self.each(lambda: rng.choice([1, 1, 1, 2, 2, 0, -1]), 2)
         widths = widths if rng.random() < 0.4 and value is None else widths[:1] * len(widths)
         value = value or (rng.choice([0, 0, 0, 0, 2]) if mode == "constant" else None)
+        if rng.random() < 0.2:
+            mode = "symmetric" if mode == "circular" and rng.random() < 0.5 else mode
+            return self.assign(f"tpe.pad({x}, {widths}, {mode!r}, {value})")
         return self.assign(f"F.pad({x}, {widths}, {mode!r}, {value})")
 
-    def conv(self, x, transposed=False, kernel=None, stride=None):
+    def conv(self, x, transposed=False, kernel=None, stride=None, padding=None):
         rng, channels = self.rng, self.scope[x].shape[1]
         groups, stride = rng.choice([1, channels]), stride or rng.randint(1, 2)
         kernel = kernel or self.each(lambda: rng.randint(1, 4))
+        if padding is None:
+            padding = rng.choice([0, 0, 1, 2] if transposed else [0, 0, 0, 1])
+        mode = rng.choice(["zeros", "zeros", "reflect", "replicate", "circular"])
+        if (draw := rng.random()) < 0.2:
+            kind = getattr(nn, f"Conv{'Transpose' * transposed}{self.rank}d")
+            options = {"groups": groups} | ({} if transposed else {"padding_mode": mode})
+            return self.frozen(x, kind(channels, channels, kernel, stride, padding, **options))
         weight = self.input([channels, channels // groups, *kernel])
         bias = self.input([channels]) if rng.random() < 0.3 else None
-        name = f"F.conv{'_transpose' * transposed}{self.rank}d"
-        padding = rng.choice([0, 0, 1, 2]) if transposed else 0
-        return self.assign(f"{name}({x}, {weight}, {bias}, {stride}, {padding}, groups={groups})")
+        name = f"conv{'_transpose' * transposed}{self.rank}d"
+        call = f"{name}({x}, {weight}, {bias}, {stride}, {padding}, groups={groups}"
+        return self.assign(f"tpe.{call}, padding_mode={mode!r})" if draw < 0.4 else f"F.{call})")
+
+    def frozen(self, x, layer):
+        norm = getattr(nn, f"BatchNorm{self.rank}d")(layer.out_channels, eps=0.25)
+        norm.running_var.fill_(3.75)
+        followers = [each for each in (norm, nn.ReLU()) if self.rng.random() < 0.3]
+        model = nn.Sequential(layer, *followers).double().eval()
+        for parameter in model.parameters():
+            parameter.data = self.integers(parameter.shape)
+        name = f"m{len(self.layers)}"
+        self.layers[name] = self.scope[name] = tpe.freeze(model)
+        return self.assign(f"{name}({x})")
+
+    def activation(self, x):
+        """One that works in place may be a statement, whose result goes by the old name."""
+        expression = self.spell(ACTIVATIONS, x)
+        if "relu_" in expression and self.rng.random() < 0.5:
+            self.run(expression)
+            return x
+        return self.assign(expression)
+
+    def norm(self, x):
+        shape = [self.scope[x].shape[1]]
+        mean, spread = self.input(shape, constant=True), self.input(shape, constant=True)
+        affine = [self.input(shape) if self.rng.random() < 0.7 else None for _ in range(2)]
+        arguments = x, mean, f"4 ** {spread}.abs() - 0.25", *affine
+        normed = self.assign(f"F.batch_norm({', '.join(map(str, arguments))}, eps=0.25)")
+        if self.rng.random() < 0.15:
+            self.run(f"{mean}.add_(1)")
+        return normed
+
+    def block(self, x):
+        """A layer that keeps the size, with what may be fused into it, in any order."""
+        rng, skip = self.rng, x
+        x = self.activation(x) if rng.random() < 0.6 else x
+        self.aside()
+        transposed, padding = rng.random() < 0.3, 1
+        if rng.random() < 0.4:
+            widths = rng.choice([[1, 1], [2, 0]]) * self.rank
+            x = self.assign(f"F.pad({x}, {widths}, {rng.choice(MODES)!r})")
+            padding = 2 * transposed
+        y = self.conv(x, transposed, [3] * self.rank, 1, padding)
+        if rng.random() < 0.25:
+            skip = self.conv(rng.choice([skip, skip, y]), False, [1] * self.rank, 1, 0)
+        steps = [
+            self.norm,
+            lambda y: self.assign(self.spell(PASSES, y)),
+            lambda y: self.assign(self.spell(SUMS, y).replace("{other}", skip)),
+            self.activation,
+        ]
+        if rng.random() < 0.2:
+            steps = rng.choices(steps, k=4)
+        for step in steps:
+            if rng.random() < 0.6:
+                self.aside()
+                y = step(y)
+        self.values.append(y)
 
     def slice(self, x):
         cuts = self.each(lambda: f"{self.rng.randint(0, 3)}:{-self.rng.randint(0, 3) or ''}")
@@ -147,7 +228,7 @@ class _Writer:
 
     def residual(self, x):
         padded = self.assign(f"F.pad({x}, {[1, 1] * self.rank})")
-        self.run(f"{x} += {self.conv(padded, kernel=[3] * self.rank, stride=1)}")
+        self.run(f"{x} += {self.conv(padded, kernel=[3] * self.rank, stride=1, padding=0)}")
         self.values.append(x)
 
     def pool(self, x):
@@ -172,6 +253,8 @@ class _Writer:
     def step(self):
         steps = [
             *[self.upsample] * 4,
+            *[self.block] * 9,
+            self.activation,
             *[self.pool, self.pool, self.residual, self.slice, self.pad, self.flat_crop],
             *[lambda x: self.conv(self.padded(x))] * 2,
             *[lambda x: self.assign(self.spell(COPIES + VIEWS, x))] * 2,
@@ -194,14 +277,15 @@ def _draw(rng):
     source = "\n    ".join([f"def program({', '.join(writer.inputs)}):", *lines])
     places = [0, *range(len(writer.inputs), len(writer.inputs) + len(results))]
     overwritten = [place for place in places if rng.random() < 0.25]
-    return Program(source, writer.inputs, overwritten, rng.random() < 0.7, rng.random() < 0.1)
+    grad, dynamic = rng.random() < 0.6, rng.random() < 0.1
+    return Program(source, writer.inputs, writer.layers, overwritten, grad, dynamic)
 
 
 def outcome(program, compile=lambda function: function):
     """The results, the inputs after the caller's writes, and the gradients."""
     arguments, leaves = _arguments(program.inputs)
     with torch.set_grad_enabled(program.grad):
-        results = compile(_function(program.source))(*arguments)
+        results = compile(_function(program))(*arguments)
     seen = {"results": [each.detach().clone() for each in results]}
     tensors, generator = [*arguments, *results], torch.Generator().manual_seed(0)
     weights = [torch.randint(1, 4, each.shape, generator=generator) for each in results]
@@ -242,13 +326,23 @@ def _difference(program, expected, compiler):
 
 def check(seed, stock="aot_eager"):
     """Returns "same", or "stock differs" where `stock` alone is not eager either, or raises."""
+    # Winograd's rounding would move results off a ReLU's corner, and so change their gradients.
+    with tpe.allow_winograd(False):
+        return _check(seed, stock)
+
+
+def _check(seed, stock):
     program, expected = generate(seed)
 
     def rewritten(module, inputs):
         return torch._dynamo.lookup_backend(stock)(backend.rewrite(module), inputs)
 
     ours = backend.backend if stock == "inductor" else rewritten
-    with mock.patch.object(backend.choice, "FEWEST_PADDED", 0 if seed % 4 else 2**14):
+    choices = {
+        "FEWEST_PADDED": 0 if seed % 4 else 2**14,
+        "is_aten_faster": lambda conv, dtype: seed % 5 == 0 and sum(conv.kernel) % 2 == 1,
+    }
+    with mock.patch.multiple(backend.choice, **choices):
         difference = _difference(program, expected, ours)
     if difference is None:
         return "same"

@@ -1,5 +1,6 @@
 """Runs the compile backend's rewrites without Inductor, and lists the calls that are left."""
 
+import logging
 import operator
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 
 from torch_pad_ext._rewrite.compile import backend, choice
 
-UP = "our conv_transpose"
+UP, CONV, FUSED = "our conv_transpose", "our padded_conv", "our fused_conv"
 
 
 @pytest.fixture
@@ -15,10 +16,33 @@ def pads_of_any_size(monkeypatch):
     monkeypatch.setattr(choice, "FEWEST_PADDED", 0)
 
 
+@pytest.fixture(autouse=True)
+def convolutions_of_any_size(monkeypatch):
+    """What a test expects must not depend on which of the two is faster on its tiny layers."""
+    monkeypatch.setattr(choice, "is_aten_faster", lambda conv, dtype: False)
+
+
+@pytest.fixture
+def stock_convolutions(convolutions_of_any_size, monkeypatch):
+    monkeypatch.setattr(choice, "is_aten_faster", lambda conv, dtype: True)
+
+
+@pytest.fixture
+def logged(caplog):
+    caplog.set_level(logging.INFO, "torch_pad_ext.compile")
+    return lambda: [each.message for each in caplog.records if each.name == "torch_pad_ext.compile"]
+
+
+def table(*rows):
+    """Names each row by its line, since a lambda has no name."""
+    ids = [f"line{row[0].__code__.co_firstlineno}" for row in rows]
+    return pytest.mark.parametrize("function, expected", rows, ids=ids)
+
+
 def kind(node):
     """For our operators "our NAME", and "pad", "conv", "pool" or "slice" for stock's."""
     name = getattr(node.target, "__name__", str(node.target))
-    if getattr(node.target, "namespace", None) == "torch_pad_ext":
+    if getattr(node.target, "namespace", None) in ("torch_pad_ext", "_torch_pad_ext"):
         return "our " + name.removesuffix(".default")
     if node.target is operator.getitem:
         return "slice" if isinstance(node.args[1], tuple | slice) else None
@@ -39,6 +63,9 @@ class Rewritten:
         module.graph.lint()
         return module.forward
 
-    def calls(self):
+    def nodes(self):
         nodes = [node for module in self.graphs[-1].modules() for node in module.graph.nodes]
-        return [kind(node) for node in nodes if node.op.startswith("call") and kind(node)]
+        return [node for node in nodes if node.op.startswith("call")]
+
+    def calls(self):
+        return [kind(node) for node in self.nodes() if kind(node)]

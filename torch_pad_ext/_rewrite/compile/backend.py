@@ -1,18 +1,18 @@
 """The backend behind `torch.compile(model, backend="torch_pad_ext")`."""
 
+import contextlib
 import itertools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from ..._ops.internals import inductor
-from . import choice, crops, folds, lowering
-from .calls import Conv, Crop, Layer, Pad, Pool, Unfit, example, is_layer, read_layer
+from . import choice, crops, folds, fusion, log, lowering
+from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_layer, is_ours, read_layer
 from .effects import Effects
-
-log = logging.getLogger("torch_pad_ext.compile")
+from .steps import Crop
 
 
 def backend(
@@ -34,13 +34,33 @@ def rewrite(module: GraphModule) -> GraphModule:
     trains = any(getattr(example(node), "requires_grad", False) for node in module.graph.nodes)
     for each in module.modules():
         if isinstance(each, GraphModule):
-            effects = Effects(each.graph, differentiated=trains and each is not module)
-            # From the end, so that a call can take in its pads before they are replaced.
-            for node in reversed(each.graph.nodes):
-                if node in effects:
-                    _rewrite_node(node, effects)
+            differentiated = trains and each is not module
+            _drop_queries(each.graph)
+            _fold_layers(each.graph, Effects(each.graph, differentiated))
+            if any(map(is_ours, each.graph.nodes)):
+                fusion.fuse(each.graph, Effects(each.graph, differentiated))
             each.recompile()
     return module
+
+
+def _drop_queries(graph: Graph) -> None:
+    """Dynamo leaves a node for each `x.is_cpu` that it answered, which would count as a use."""
+    for node in reversed(graph.nodes):
+        if node.target is getattr and not node.users:
+            graph.erase_node(node)
+
+
+def _fold_layers(graph: Graph, effects: Effects) -> None:
+    stock = {}
+    for node in graph.nodes:
+        with contextlib.suppress(Unfit):
+            if not is_ours(node) and (call := _read(node, effects)):
+                stock[node] = call
+    slower = choice.slower_layers(stock)
+    # From the end, so that a call can take in its pads before they are replaced.
+    for node in reversed(graph.nodes):
+        if node in effects:
+            _rewrite_node(node, effects, slower)
 
 
 class _Slice(NamedTuple):
@@ -51,29 +71,30 @@ class _Slice(NamedTuple):
     stays: str | None
 
 
-def _rewrite_node(node: Node, effects: Effects) -> None:
+def _rewrite_node(node: Node, effects: Effects, slower: dict[Node, str]) -> None:
     call: Layer | None = None
     slices: list[_Slice] = []
     try:
         if (call := _read(node, effects)) is None:
             return
-        choice.check_plain(node, call)
         choice.check_layout(node)
         if isinstance(call, Conv) and call.transposed:
-            if reason := choice.why_stock(node, call):
+            if reason := choice.why_stock(node, call, slower):
                 raise Unfit(reason)
             call, slices = _with_slices(node, call, effects)
-        call, pads, copies_input = _with_pads(node, call, effects)
-        reason = choice.why_stock(node, call)
+        call, pads, copies_input = _with_pads(node, call, effects, slower)
+        reason = choice.why_stock(node, call, slower)
         if reason and not pads:
             raise Unfit(reason)
     except Unfit as unfit:
-        # Pools and most plain convolutions are never ours, and would only crowd the log.
-        common = isinstance(call, Pool) or (isinstance(call, Conv) and not call.transposed)
-        log.log(logging.DEBUG if common else logging.INFO, "left %s: %s", node.name, unfit)
+        # Pools are never ours, and would only crowd the log.
+        log.left(node, unfit, logging.DEBUG if isinstance(call, Pool) else logging.INFO)
         return
-    if not reason:
-        log.info("replaced %s with our operator", node.name)
+    if is_ours(node):
+        if not pads and all(each.stays for each in slices):
+            return
+    elif not reason:
+        log.replaced(node)
     # A slice that stays still hides the outputs that a folded pad changes.
     for each in slices:
         if each.stays and isinstance(call, Conv):
@@ -89,9 +110,12 @@ def _rewrite_node(node: Node, effects: Effects) -> None:
 
 
 def _read(node: Node, effects: Effects) -> Layer | None:
-    if is_layer(node):
-        effects.check_as_traced(node)
-    return read_layer(node)
+    if not is_layer(node):
+        return None
+    effects.check_as_traced(node)
+    call = read_layer(node)
+    choice.check_plain(node, call)
+    return call
 
 
 def _with_slices(node: Node, conv: Conv, effects: Effects) -> tuple[Conv, list[_Slice]]:
@@ -108,17 +132,19 @@ def _with_slices(node: Node, conv: Conv, effects: Effects) -> tuple[Conv, list[_
             effects.check_stays_inside(end)
             conv = folds.crop_into_conv_transpose(crop, conv)
         except Unfit as unfit:
-            log.info("did not fold %s into %s: %s", end.name, node.name, unfit)
+            log.not_folded(end, node, unfit)
             break
         if stays := stays or effects.why_strides_matter(end):
-            log.info("did not fold %s into %s: %s", end.name, node.name, stays)
+            log.not_folded(end, node, stays)
         else:
-            log.info("folded %s into %s", end.name, node.name)
+            log.folded(end, node)
         slices.append(_Slice(end, crop, stays))
     return conv, slices
 
 
-def _with_pads(node: Node, call: Layer, effects: Effects) -> tuple[Layer, list[Node], bool]:
+def _with_pads(
+    node: Node, call: Layer, effects: Effects, slower: dict[Node, str]
+) -> tuple[Layer, list[Node], bool]:
     """`call` with the pads before it folded in, their nodes, and whether to copy its input."""
     pads: list[Node] = []
     at_risk = None
@@ -126,28 +152,27 @@ def _with_pads(node: Node, call: Layer, effects: Effects) -> tuple[Layer, list[N
         try:
             if not isinstance(pad := _read(source, effects), Pad):
                 break
-            choice.check_plain(source, pad)
-            if isinstance(call, Conv) and source in (call.weight, call.bias):
-                raise Unfit("it is the weight too")
-            folds.check_only_user(source, pads[-1] if pads else node)
+            if isinstance(call, Conv) and source in call.other_operands():
+                raise Unfit("it is another operand too")
+            folds.check_only_user(source, pads[-1] if pads else node, dropped=node)
             folded = _fold(pad, call, effects.needs_gradient(node))
             effects.check_can_wait(pad.input, source, node)
-            ours = not choice.why_stock(node, folded)
+            ours = not choice.why_stock(node, folded, slower)
             if not ours:
-                choice.check_stock_can(folded)
+                choice.check_stock_can(folded, source)
             # The backward pass used to save the pad's result, which nothing else could reach.
             saves = effects.needs_gradient(node) and choice.saves_input(folded, ours)
             risk = effects.why_not_saved(pad.input, node) if saves else None
             if risk and not (ours and any(pad.modes)):
                 raise Unfit(risk)  # A copy would cost more than a pad that Inductor fuses.
         except Unfit as unfit:
-            log.info("did not fold %s into %s: %s", source.name, node.name, unfit)
+            log.not_folded(source, node, unfit)
             break
-        log.info("folded %s into %s", source.name, node.name)
+        log.folded(source, node)
         call, at_risk = folded, risk
         pads.append(source)
     if at_risk:
-        log.info("copied the input of %s: %s", node.name, at_risk)
+        log.copied(node, at_risk)
     return call, pads, bool(at_risk)
 
 

@@ -1,4 +1,4 @@
-"""Reads the call nodes of a Dynamo graph, in any spelling, into one form for each kind of call."""
+"""Reads a Dynamo graph's pads, convolutions and pools, in any spelling, into one form for each."""
 
 import inspect
 import operator
@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..._functional.arguments import PAD_MODES
+from ..._ops import library, packed
 from ..._ops.internals import native_functional
 from ..._spec.geometry import CONSTANT, Geometry
-from ..._spec.symbolic import holds, is_static
+from ..._spec.symbolic import always, is_static
 
 
 class Pad(NamedTuple):
@@ -25,8 +26,33 @@ class Pad(NamedTuple):
     value: Any
 
 
+class OurCall(NamedTuple):
+    """Any convolution that is ours already, as the arguments of `fused_conv`."""
+
+    input: Node
+    weight: Node
+    bias: Node | None
+    packed: Node | None
+    affine: Any
+    residual: Node | None
+    transposed: bool
+    input_slope: Any
+    output_slope: Any
+    output_size: Any
+    stride: Any
+    offset: Any
+    dilation: Any
+    groups: Any
+    modes: Any
+
+    def other_operands(self) -> list[Node]:
+        """The tensors that it reads beside its input."""
+        operands = self.weight, self.bias, self.packed, self.affine, self.residual
+        return [each for each in operands if isinstance(each, Node)]
+
+
 class Conv(NamedTuple):
-    """Unless it is transposed, the geometry's `before` and `after` count zeros around the input."""
+    """Unless it is transposed, the geometry's `before` and `after` are the widths of a pad."""
 
     input: Node
     weight: Node
@@ -34,6 +60,10 @@ class Conv(NamedTuple):
     kernel: list[int]
     geometry: Geometry
     transposed: bool
+    ours: OurCall | None = None  # The call that it was read from.
+
+    def other_operands(self) -> list[Node | None]:
+        return [*self.ours.other_operands()] if self.ours else [self.weight, self.bias]
 
 
 class Pool(NamedTuple):
@@ -46,19 +76,6 @@ class Pool(NamedTuple):
     padding: list[int]
     neutral: float | None
     options: dict[str, Any]
-
-
-class Crop(NamedTuple):
-    """A `(before, after)` pair for every axis, or None for indexing that is no fixed crop."""
-
-    input: Node
-    pairs: list[tuple[int, int]] | None
-
-
-class Scale(NamedTuple):
-    """A product with a scalar, or a quotient by one."""
-
-    input: Node
 
 
 Layer = Pad | Conv | Pool
@@ -202,62 +219,60 @@ def _avg_pool(
     return _pool("avg", rank, input, lists, 0.0 if plain else None, **options)
 
 
-def _position(index: Any, size: Any, default: Any) -> Any:
-    if index is None:
-        return default
-    if holds(index < 0):
-        return index + size if holds(index + size >= 0) else 0
-    return size if holds(index > size) else index
-
-
-def _pair(item: Any, size: Any) -> tuple[int, int] | None:
-    """What a slice cuts off an axis, if that is the same for all sizes that the graph serves."""
-    if not isinstance(item, slice) or item.step not in (None, 1):
+def _our_pad(
+    input: Node, widths: Any, modes: Any, real: Any = 0.0, imag: Any = 0.0, exact: Any = None
+) -> Pad | None:
+    if any(isinstance(each, Node) for each in (widths, modes, real, imag, exact)):
         return None
-    start, stop = example(item.start), example(item.stop)
-    if not all(isinstance(each, int | torch.SymInt | None) for each in (start, stop)):
+    if exact is not None and exact != real:  # The fill then depends on the dtype.
         return None
-    before, after = _position(start, size, 0), size - _position(stop, size, size)
-    if is_static(before) and is_static(after) and holds(before + after < size):
-        return int(before), int(after)
-    return None
+    value = exact if exact is not None else complex(real, imag) if imag else real
+    return Pad(input, [_fixed(width) for width in widths], list(modes), value)
 
 
-def _getitem(input: Node, index: Any) -> Crop | None:
-    if not is_tensor(input):
-        return None
-    shape, items = example(input).shape, list(index) if isinstance(index, tuple) else [index]
-    at = items.index(...) if ... in items else len(items)
-    head, tail = items[:at], items[at + 1 :]
-    items = head + [slice(None)] * (len(shape) - len(head) - len(tail)) + tail
-    pairs = [_pair(item, size) for item, size in zip(items, shape, strict=False)]
-    fixed = [pair for pair in pairs if pair is not None]
-    return Crop(input, fixed if len(fixed) == len(items) else None)
+def _public_call(
+    transposed: bool,
+    input: Node,
+    weight: Node,
+    bias: Node | None,
+    output_size: Any,
+    stride: Any,
+    offset: Any,
+    dilation: Any,
+    groups: Any,
+    modes: Any,
+) -> OurCall:
+    geometry = output_size, stride, offset, dilation, groups, modes
+    return OurCall(input, weight, bias, None, None, None, transposed, 1.0, 1.0, *geometry)
 
 
-def _slice(input: Node, dim: Any = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
-    axis = int(example(dim)) % example(input).dim()
-    return _getitem(input, (*[slice(None)] * axis, slice(start, end, step)))
+def _after(transposed: bool, size: Any, outputs: Any, step: int, span: int, before: int) -> int:
+    """The crop or pad after an axis that gives `outputs`, at all sizes that the graph serves."""
+    if transposed:
+        exact = (size - 1) * step + span + 1 - before - outputs
+    else:
+        exact = (outputs - 1) * step + span + 1 - before - size
+    if is_static(exact):
+        return int(exact)
+    # A stride hides the width from the number of outputs, so the likely ones are tried.
+    for after in range(0 if transposed else before + span + step):
+        if always(outputs == (size + before + after + step - 1 - span) // step):
+            return after
+    raise Unfit("its output size does not follow from its input's")
 
 
-def _narrow(input: Node, dim: Any, start: Any, length: Any) -> Any:
-    if is_tensor(start):
-        return Crop(input, None)
-    first = _position(example(start), example(input).shape[int(example(dim))], 0)
-    return _slice(input, dim, first, first + example(length))
-
-
-def _is_scalar(argument: Any) -> bool:
-    value = example(argument)
-    return value.dim() == 0 if isinstance(value, Tensor) else True
-
-
-def _divide(input: Any, other: Any) -> Scale | None:
-    return Scale(input) if _is_scalar(other) and not _is_scalar(input) else None
-
-
-def _multiply(input: Any, other: Any) -> Scale | None:
-    return _divide(input, other) or _divide(other, input)
+def _our_convolution(call: OurCall, result: Tensor) -> Conv:
+    rank = result.dim() - 2
+    kernel = _per_axis(example(call.weight).shape[2:], rank)
+    stride, dilation = _per_axis(call.stride, rank), _per_axis(call.dilation, rank)
+    if not all(is_static(example(each)) for each in example(call.offset)):
+        raise Unfit("its padding varies at run time")
+    before = _per_axis(call.offset, rank)
+    spans = [(taps - 1) * step for taps, step in zip(kernel, dilation, strict=True)]
+    axes = zip(example(call.input).shape[2:], result.shape[2:], stride, spans, before, strict=True)
+    after = [_after(call.transposed, *axis) for axis in axes]
+    geometry = Geometry(stride, before, after, dilation, int(example(call.groups)), [*call.modes])
+    return Conv(call.input, call.weight, call.bias, kernel, geometry, call.transposed, call)
 
 
 def _spellings(name: str) -> list[Any]:
@@ -269,13 +284,13 @@ def _spellings(name: str) -> list[Any]:
     return targets
 
 
-def _by_target(readers: Readers) -> Readers:
+def by_target(readers: Readers) -> Readers:
     return {target: reader for name, reader in readers.items() for target in _spellings(name)}
 
 
-_LAYERS = _by_target({"pad": _pad, "constant_pad_nd": _constant_pad, "convolution": _convolution})
+_LAYERS = by_target({"pad": _pad, "constant_pad_nd": _constant_pad, "convolution": _convolution})
 for _rank in (1, 2, 3):
-    _LAYERS |= _by_target(
+    _LAYERS |= by_target(
         {
             f"reflection_pad{_rank}d": partial(_padding, "reflect"),
             f"replication_pad{_rank}d": partial(_padding, "replicate"),
@@ -285,14 +300,20 @@ for _rank in (1, 2, 3):
             f"avg_pool{_rank}d": partial(_avg_pool, _rank),
         }
     )
-_STEPS = _by_target(
-    {"getitem": _getitem, "slice": _slice, "narrow": _narrow}
-    | dict.fromkeys(["mul", "mul_", "imul", "multiply"], _multiply)
-    | dict.fromkeys(["div", "div_", "truediv", "itruediv", "divide"], _divide)
-)
+_OUR_PADS = dict.fromkeys([library.pad, library.pad.overloadpacket], _our_pad)
+_OUR_CALLS = {
+    target: reader
+    for op, reader in (
+        (library.conv_transpose, partial(_public_call, True)),
+        (library.padded_conv, partial(_public_call, False)),
+        (packed.fused_conv, OurCall),
+    )
+    for target in (op, op.overloadpacket)
+}
+_LAYERS |= _OUR_PADS
 
 
-def _read(node: Node, readers: Readers) -> Any:
+def read(node: Node, readers: Readers) -> Any:
     reader = readers.get(node.target) if node.op in ("call_function", "call_method") else None
     if reader is None or not is_tensor(node):
         return None
@@ -304,15 +325,19 @@ def _read(node: Node, readers: Readers) -> Any:
     return reader(*node.args, **keywords)
 
 
+def read_our_call(node: Node) -> OurCall | None:
+    return read(node, _OUR_CALLS)
+
+
 def read_layer(node: Node) -> Layer | None:
-    """The call that `node` makes, or None if it is of another kind."""
-    return _read(node, _LAYERS)
+    """The call that `node` makes, or None if it is of another kind. It may raise `Unfit`."""
+    call = read_our_call(node)
+    return _our_convolution(call, example(node)) if call else read(node, _LAYERS)
+
+
+def is_ours(node: Node) -> bool:
+    return node.op == "call_function" and (node.target in _OUR_PADS or node.target in _OUR_CALLS)
 
 
 def is_layer(node: Node) -> bool:
-    return node.op in ("call_function", "call_method") and node.target in _LAYERS
-
-
-def read_step(node: Node) -> Crop | Scale | None:
-    """The same for what may follow a layer. It ties the graph to a slice being within bounds."""
-    return _read(node, _STEPS)
+    return is_ours(node) or (node.op.startswith("call") and node.target in _LAYERS)

@@ -3,24 +3,26 @@
 import math
 import operator
 
+import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._ops import route
-from ..._ops.internals import FakeTensor
+from ..._ops import packed, route
+from ..._ops.internals import FakeTensor, without_modes
 from ..._spec.checks import KERNEL_DTYPES
-from ..._spec.layout import is_channels_last, memory_format
-from ..._spec.symbolic import is_static
-from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_tensor, read_layer
+from ..._spec.geometry import PaddedGeometry
+from ..._spec.layout import memory_format
+from ..._spec.symbolic import holds, is_static
+from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_ours, is_tensor, read_layer
 from .crops import may_crop
 
 # On fewer elements, the fixed cost of calling our operator would eat up most of its gain.
 FEWEST_PADDED = 2**14
-# With more filters for each channel, stock's matrix product overtakes our `conv`.
-MOST_FILTERS = 8
+# Above this share of a graph's 2-D traffic in layers where ATen is faster, channels-last pays.
+MOST_ON_ATEN = 0.25
 
 
-def check_plain(node: Node, call: Layer) -> None:
+def check_plain(node: Node, call: object = None) -> None:
     """Raises `Unfit` for a call that must be neither folded nor replaced."""
     for operand in map(example, node.all_input_nodes):
         if isinstance(operand, Tensor) and type(operand) is not FakeTensor:
@@ -35,8 +37,68 @@ def check_layout(node: Node) -> None:
         raise Unfit("its result is neither contiguous nor channels-last")
 
 
-def why_stock(node: Node, call: Layer) -> str | None:
+def is_aten_faster(conv: Conv, dtype: torch.dtype) -> bool:
+    """Whether our operator would hand this plain convolution of CPU tensors to ATen."""
+    input, weight = _batched(conv), example(conv.weight)
+    layouts = [(each.shape, each.stride()) for each in (input, weight)]
+    if not all(is_static(number) for layout in layouts for part in layout for number in part):
+        depthwise = weight.shape[1] == 1 and weight.shape[0] == conv.geometry.groups > 1
+        return len(conv.kernel) == 2 and bool(depthwise)
+    with without_modes():
+        # The operator reads only their layouts, so their pages are never touched.
+        input, weight = (
+            torch.empty_strided([*map(int, sizes)], [*map(int, steps)], dtype=dtype, device="cpu")
+            for sizes, steps in layouts
+        )
+        geometry = PaddedGeometry(*conv.geometry, "")
+        return packed.explain(input, weight, None, geometry).algorithm == "aten"
+
+
+def _batched(conv: Conv) -> Tensor:
+    input: Tensor = example(conv.input)
+    return input if input.dim() == len(conv.kernel) + 2 else input.unsqueeze(0)
+
+
+def _why_no_kernel(conv: Conv) -> str | None:
+    input, weight = _batched(conv), example(conv.weight)
+    if input.dtype not in KERNEL_DTYPES:
+        return f"we have no kernel for {input.dtype}"
+    if conv.transposed:
+        if route.runs_our_kernels(input, weight, None, conv.geometry):
+            return None
+    elif input.is_cpu and input.layout == weight.layout == torch.strided:
+        return "it is empty" if holds(input.numel() * weight.numel() == 0) else None
+    return "cuDNN runs it" if input.is_cuda else f"we have no kernel for {input.device.type}"
+
+
+def slower_layers(layers: dict[Node, Layer]) -> dict[Node, str]:
+    """Those plain convolutions among one graph's stock `layers` that are faster left, and why.
+
+    Inductor runs each 2-D convolution that it gets in channels-last, and ours keep the traced
+    layout. A mixture would copy tensors back and forth, so those layers are decided together.
+    """
+    slower, planar = {}, {}
+    for node, call in layers.items():
+        if isinstance(call, Conv) and not call.transposed and not _why_no_kernel(call):
+            if is_aten_faster(call, example(node).dtype):
+                slower[node] = "ATen is faster"
+            if len(call.kernel) == 2:
+                planar[node] = _traffic(example(call.input)) + _traffic(example(node))
+    on_aten = sum(traffic for node, traffic in planar.items() if node in slower)
+    if on_aten > MOST_ON_ATEN * sum(planar.values()):
+        return dict.fromkeys(planar, "its graph is faster in Inductor's channels-last") | slower
+    return {node: reason for node, reason in slower.items() if node not in planar}
+
+
+def _traffic(tensor: Tensor) -> int:
+    """Its elements, without the axes whose sizes vary."""
+    return math.prod(int(size) for size in tensor.shape if is_static(size))
+
+
+def why_stock(node: Node, call: Layer, slower: dict[Node, str]) -> str | None:
     """Why stock's operator should make `node`'s result, or None where ours is faster."""
+    if is_ours(node):
+        return None
     input = example(call.input)
     if isinstance(call, Pool):
         return "we have no pooling kernel"
@@ -51,22 +113,7 @@ def why_stock(node: Node, call: Layer) -> str | None:
             return "Inductor fuses it with the change to channels-last for the convolution after it"
         count = math.prod(example(node).shape)
         return "it is too small" if is_static(count) and count < FEWEST_PADDED else None
-    weight = example(call.weight)
-    if input.dtype not in KERNEL_DTYPES:
-        return f"we have no kernel for {input.dtype}"
-    if call.transposed:
-        batched = input if input.dim() == weight.dim() else input.unsqueeze(0)
-        if route.runs_our_kernels(batched, weight, None, call.geometry):
-            return None
-        return "cuDNN runs it" if input.is_cuda else f"we have no kernel for {input.device.type}"
-    if not input.is_cpu or weight.shape[1] != 1 or max(call.geometry.stride) == 1:
-        return "only strided depthwise convolutions on CPU are ours"
-    filters = weight.shape[0] // call.geometry.groups
-    if filters > MOST_FILTERS:
-        return "it has too many filters for each channel"
-    if len(call.kernel) > 1 and (filters == 1 or is_channels_last(input)):
-        return "oneDNN's channels-last kernel is faster"
-    return None
+    return _why_no_kernel(call) or slower.get(node)
 
 
 def _is_readable_crop(pad: Pad) -> bool:
@@ -90,18 +137,20 @@ def is_lone_pad_by_tensor(graph: Graph) -> bool:
     """
     calls = [node for node in graph.nodes if node.op.startswith("call") and is_tensor(node)]
     work = [node for node in calls if node.target is not operator.getitem]
-    pad = read_layer(work[0]) if len(work) == 1 else None
+    pad = read_layer(work[0]) if len(work) == 1 and not is_ours(work[0]) else None
     return isinstance(pad, Pad) and any(map(is_tensor, pad.widths))
 
 
 def _is_stock_conv2d(node: Node) -> bool:
-    call = read_layer(node)
+    call = None if is_ours(node) else read_layer(node)
     return isinstance(call, Conv) and len(call.kernel) == 2
 
 
-def check_stock_can(call: Layer) -> None:
-    """Raises `Unfit` for a folded call that no one stock operator makes."""
-    if isinstance(call, Pad) and any(call.modes):
+def check_stock_can(call: Layer, source: Node) -> None:
+    """Raises `Unfit` if no one stock operator makes `call`, which took in the pad `source`."""
+    if isinstance(call, Pad) and (any(call.modes) or is_ours(source)):
         raise Unfit("the merged pad would not be ours")
-    if isinstance(call, Conv) and (call.transposed or call.geometry.before != call.geometry.after):
-        raise Unfit("stock's convolution pads both ends alike")
+    if isinstance(call, Conv):
+        _, before, after, _, _, modes = call.geometry
+        if call.transposed or before != after or any(modes):
+            raise Unfit("stock's convolution pads with zeros, and both ends alike")

@@ -10,8 +10,9 @@ from torch.fx import Node
 
 from ..._spec.geometry import CONSTANT, REPLICATE
 from ..._spec.symbolic import holds
-from .calls import Conv, Crop, Pad, Pool, Scale, Unfit, example, is_size, read_step
+from .calls import Conv, Pad, Pool, Unfit, example, is_size
 from .effects import Effects
+from .steps import Crop, Scale, read_step
 
 
 def _only_serves(user: Node, dropped: Node | None) -> bool:
@@ -54,13 +55,23 @@ def _check_fill(pad: Pad, mode: int, neutral: float) -> None:
         raise Unfit(f"it does not fill with {neutral:g}")
 
 
+def _adds_up(inner: int, outer: int) -> bool:
+    """Whether two pads of one axis, in these modes, are one pad by the sum of their widths."""
+    return inner == outer and inner in (CONSTANT, REPLICATE)
+
+
 def pad_into_conv(pad: Pad, conv: Conv) -> Conv:
     before, after = list(conv.geometry.before), list(conv.geometry.after)
+    modes = list(conv.geometry.modes)
     for axis, first, last, mode in _spatial_axes(pad, len(conv.kernel)):
-        _check_fill(pad, mode, 0)
+        if mode == CONSTANT:
+            _check_fill(pad, mode, 0)
+        if max(before[axis], after[axis]) > 0 and not _adds_up(mode, modes[axis]):
+            raise Unfit("one pad of that axis would give other values")
         before[axis] += first
         after[axis] += last
-    geometry = conv.geometry._replace(before=before, after=after)
+        modes[axis] = mode
+    geometry = conv.geometry._replace(before=before, after=after, modes=modes)
     return conv._replace(input=pad.input, geometry=geometry)
 
 
@@ -107,8 +118,7 @@ def pad_into_pad(inner: Pad, outer: Pad) -> Pad:
     for pad in (inner, outer):
         for place, before, after, mode in _padded_axes(pad):
             pair = widths[2 * place : 2 * place + 2]
-            adds_up = mode == modes[place] and mode in (CONSTANT, REPLICATE)
-            if any(pair) and not (adds_up and min(*pair, before, after) >= 0):
+            if any(pair) and not (_adds_up(modes[place], mode) and min(*pair, before, after) >= 0):
                 raise Unfit("one pad of that axis would give other values")
             widths[2 * place : 2 * place + 2] = pair[0] + before, pair[1] + after
             modes[place] = mode
@@ -135,6 +145,8 @@ def next_crop(value: Node, effects: Effects) -> tuple[list[Node], Crop] | None:
 def crop_into_conv_transpose(crop: Crop, conv: Conv) -> Conv:
     if crop.pairs is None:
         raise Unfit("it does not cut a fixed number of outputs off the ends")
+    if conv.ours and conv.ours.residual:
+        raise Unfit("the layer adds a residual of its full size")
     rank = len(conv.kernel)
     if any(pair != (0, 0) for pair in crop.pairs[:-rank]):
         raise Unfit("it cuts the batch or the channels")

@@ -21,6 +21,11 @@ _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rsh
 _ASSIGNMENTS = {"setitem", "setattr", *[f"i{each}" for each in _ARITHMETIC.split()]}
 # Their names and schemas hide that they update running statistics, or renormalise a weight.
 _UPDATE_THEIR_STATE = "batch_norm", "instance_norm", "embedding", "fake_quant"
+# These two say by an argument, which has this default, whether they do.
+_NORMS: dict[Any, tuple[str, bool]] = {
+    torch.nn.functional.batch_norm: ("training", False),
+    torch.nn.functional.instance_norm: ("use_input_stats", True),
+}
 
 
 def name(node: Node) -> str:
@@ -74,7 +79,11 @@ def written(node: Node) -> list[Node]:
     found = [keywords.get("out")]
     if called.endswith("_") or called in _ASSIGNMENTS or keywords.get("inplace"):
         found.append(first)
-    if any(each in called for each in _UPDATE_THEIR_STATE):
+    if node.target in _NORMS:
+        flag, default = _NORMS[node.target]
+        if keywords.get(flag, default):
+            found += [keywords.get("running_mean"), keywords.get("running_var")]
+    elif any(each in called for each in _UPDATE_THEIR_STATE):
         found.append([each for each in node.all_input_nodes if each not in _nodes(first)])
     for overload in _overloads(node.target):
         for place, argument in enumerate(schema(overload).arguments):
