@@ -10,16 +10,18 @@ namespace {
 struct Axis {
   Divider<int> terms, taps;  // On the last axis, these count runs of positions and of taps.
   Fold<int> fold;            // Of y if `kExtendsY` is set, and otherwise of x.
-  int begin, end, stride, dilation, offset, out_size, y_before;
+  int begin, end, stride, dilation, offset, y_size;
   Offset x_stride, y_stride, w_stride;
 
   template <bool kExtendsY>
-  __device__ Offset x_offset(int i) const {
-    return (kExtendsY ? i : fold(i)) * x_stride;
+  __device__ int x_index(int i) const {
+    return kExtendsY ? i : fold(i);
   }
+  // Outside [0, y_size) where the tap meets a zero.
   template <bool kExtendsY>
-  __device__ Offset y_offset(int o) const {
-    return (kExtendsY ? fold(o - y_before) : o) * y_stride;
+  __device__ int y_index(int i, int tap) const {
+    const int position = i * stride + tap * dilation - offset;
+    return kExtendsY ? fold(position) : position;
   }
 };
 
@@ -34,7 +36,7 @@ struct DirectWeight {
 };
 
 template <class S, int kTaps, int kRun, bool kExtendsY>
-__global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 2 : 3)
+__global__ void __launch_bounds__(kThreads, sizeof(S) == 8 || kExtendsY ? 2 : 3)
     direct_weight_kernel(const __grid_constant__ DirectWeight plan, const Teams teams,
                          const S* __restrict__ x, const S* __restrict__ y, const Output<S> w) {
   const bool active = teams.item() < plan.items;
@@ -66,10 +68,10 @@ __global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 2 : 3)
     for (int a = 1; a >= 0; --a) {
       const Axis& axis = plan.axes[a];
       const int i = axis.terms.pop(batch) + axis.begin;
-      const int o = i * axis.stride + tap[a] * axis.dilation - axis.offset;
-      row_lives &= within(o, axis.out_size);
-      x_row += axis.x_offset<kExtendsY>(i);
-      y_row += axis.y_offset<kExtendsY>(o);
+      const int o = axis.y_index<kExtendsY>(i, tap[a]);
+      row_lives &= within(o, axis.y_size);
+      x_row += axis.x_index<kExtendsY>(i) * axis.x_stride;
+      y_row += o * axis.y_stride;
     }
     if (!row_lives) continue;
     x_row += batch * plan.x_batch_stride;
@@ -78,12 +80,12 @@ __global__ void __launch_bounds__(kThreads, sizeof(S) == 8 ? 2 : 3)
     for (int p = 0; p < kRun; ++p) {
       // A position past the end reads the first one's x, and reaches no output.
       const int next = first + p * last.terms.value, i = next < last.end ? next : first;
-      const int size = next < last.end ? last.out_size : 0;
-      const Sum<S> factor = x ? to_sum(x[x_row + last.x_offset<kExtendsY>(i)]) : 1;
+      const int size = next < last.end ? last.y_size : 0;
+      const Sum<S> factor = x ? to_sum(x[x_row + last.x_index<kExtendsY>(i) * last.x_stride]) : 1;
 #pragma unroll
       for (int r = 0; r < kTaps; ++r) {  // Taps past the kernel are summed, but not stored.
-        const int o = i * last.stride + (tap[2] + r) * last.dilation - last.offset;
-        add_if(within(o, size), factor, y, y_row + last.y_offset<kExtendsY>(o), sums[r]);
+        const int o = last.y_index<kExtendsY>(i, tap[2] + r);
+        add_if(within(o, size), factor, y, y_row + o * last.y_stride, sums[r]);
       }
     }
   }
@@ -113,9 +115,8 @@ void run(Context& context, const Volume& volume, const ConvData& data) {
     axis.end = from.end;
     axis.stride = from.stride;
     axis.dilation = from.dilation;
-    axis.offset = from.offset;
-    axis.out_size = from.out_size;
-    axis.y_before = from.y_before;
+    axis.offset = from.offset + from.y_before;
+    axis.y_size = from.y_size;
     axis.x_stride = from.x_stride;
     axis.y_stride = from.y_stride;
     axis.w_stride = from.w_stride;
