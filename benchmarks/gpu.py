@@ -1,4 +1,4 @@
-"""Times pads and transposed convolutions on a GPU, against stock eager and stock compiled.
+"""Times pads and convolutions on a GPU, against stock eager and stock compiled.
 
     python -m benchmarks.gpu [--only NAME ...] [--modes MODE ...] [--dtype DTYPE] [--tf32]
 
@@ -19,7 +19,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.cuda import prefers_cudnn
 
 from .workloads import ConvLayer, PadLayer, channels_last, conv_layers, pad_layers
 
@@ -130,13 +129,17 @@ def conv_rows(timer: Timer, layer: ConvLayer, dtype: torch.dtype) -> Iterator[Ro
     stock = layer.stock().to(DEVICE, dtype)
     x = torch.randn(layer.input, dtype=dtype, device=DEVICE)
     x = (x if layer.family == "few_positions" else timer.past_l2(x)).requires_grad_()
-    arguments = (stock.weight, stock.bias, stock.stride, stock.padding, stock.output_padding)
-    stock_function = getattr(F, f"conv_transpose{layer.rank}d")
-    to_cudnn = prefers_cudnn(x, stock.weight, stock.stride, stock.dilation, layer.groups)
+    weight, bias = stock.parameters()
+    options: dict[str, Any] = {"dilation": layer.dilation, "groups": layer.groups}
+    if layer.transposed:
+        function = partial(tpe.conv_transpose, output_padding=layer.output_padding)
+    else:  # The module would also copy its input, which it lets the caller overwrite.
+        function = partial(tpe.conv, padding_mode=layer.padding_mode)
+    to_cudnn = tpe.explain(layer.ours().to(DEVICE, dtype), x).algorithm == "aten"
     for step, micros in timer.race(
-        lambda x: tpe.conv_transpose(x, *arguments, layer.groups),
-        lambda x: stock_function(x, *arguments, layer.groups),
-        [x, *stock.parameters()],
+        lambda x: function(x, weight, bias, layer.stride, layer.padding, **options),
+        stock,
+        [x, weight, bias],
     ):
         target = DEPTHWISE_TARGET if layer.family == "depthwise" else ROW_TARGET
         yield Row(layer.name, step, "cuDNN" if to_cudnn else "ours", micros, target)
@@ -151,6 +154,8 @@ def main() -> None:
     parser.add_argument("--tf32", action="store_true", help="allow TF32, for every contender")
     options = parser.parse_args()
     pads, convolutions = pad_layers(), conv_layers()
+    # With zero padding, a plain convolution is stock's own call.
+    convolutions += [each for each in conv_layers(transposed=False) if each.padding_mode != "zeros"]
     if unknown := set(options.only or ()) - {layer.name for layer in [*pads, *convolutions]}:
         parser.error(f"--only takes names from workloads.json, got {sorted(unknown)}")
     if not torch.cuda.is_available():
