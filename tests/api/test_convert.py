@@ -87,3 +87,14 @@ def test_revert_leaves_what_stock_cannot_express():
     )
     classes = list(map(type, model))
     assert list(map(type, tpe.revert(model))) == classes
+
+
+@pytest.mark.parametrize("padding", [0, (1, 2), "same", "valid"])
+def test_zero_padded_convolutions_convert_on_request(padding):
+    stock = nn.Sequential(nn.Conv2d(2, 3, 3, padding=padding), nn.Conv2d(3, 2, 1))
+    ours = tpe.convert(copy.deepcopy(stock), convolutions=True)
+    assert list(map(type, ours)) == [tpe.Conv2d] * 2
+    assert_same_training_step(ours, stock, image())
+    assert list(map(type, tpe.revert(ours))) == [nn.Conv2d] * 2
+    with pytest.raises(TypeError, match="convolutions must be True or False, got 'all'"):
+        tpe.convert(ours, convolutions="all")

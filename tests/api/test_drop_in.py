@@ -19,7 +19,7 @@ def stock_layers(rank):
         yield getattr(nn, f"{name}Pad{rank}d")(width)
     for kernel, stride, groups in (3, 2, 1), (1, 1, 1), (2, 2, 4), (4, 1, 1):
         yield getattr(nn, f"ConvTranspose{rank}d")(4, 4, kernel, stride, groups=groups)
-    for mode in "zeros", "reflect", "replicate":
+    for mode in "zeros", "reflect", "replicate", "circular":
         yield getattr(nn, f"Conv{rank}d")(4, 4, 3, padding=1, padding_mode=mode)
 
 

@@ -15,6 +15,7 @@ import time
 import types
 import warnings
 
+import subclassed
 import torch
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
@@ -123,7 +124,7 @@ class Builder:
         torch.manual_seed(seed)
         self.random = random.Random(seed)
         self.rank = self.random.choice([1, 1, 2, 2, 3])
-        self.channels = self.random.choice([2, 4, 16])
+        self.channels = self.random.choice([2, 4, 16, 24])
         self.dtype = self.random.choice([torch.float32, torch.float64])
         self.layers, self.norms, self.blocks = [], [], []
         # Closures and scripted parts cannot be pickled.
@@ -145,13 +146,22 @@ class Builder:
             return self.random.choice(self.layers)
         pick, width = self.random.choice, self.channels
         options = {"groups": pick([1, 1, 2, width]), "bias": self.chance(0.6)}
-        if self.chance(0.8):
-            layer = self.make(
-                "ConvTranspose", width, width, pick([3, 4]), pick([1, 2]), 1, **options
+        if self.chance(0.4):
+            name, mixins, steps = (
+                "ConvTranspose",
+                subclassed.TRANSPOSED,
+                (pick([3, 4]), pick([1, 2])),
             )
         else:
-            mode = pick(["zeros", "reflect", "replicate", "circular"])
-            layer = self.make("Conv", width, width, 3, padding=1, padding_mode=mode, **options)
+            name, mixins, steps = "Conv", subclassed.PLAIN, (3, 1)
+            options["padding_mode"] = pick(["zeros"] * 3 + ["reflect", "replicate", "circular"])
+        kind = getattr(nn, f"{name}{self.rank}d")
+        if self.chance(0.3):
+            kind = subclassed.subclass(pick(mixins), kind)
+        layer = kind(width, width, *steps, padding=1, dtype=self.dtype, **options)
+        if isinstance(layer, subclassed.Masked):
+            # Its writes would reach a tied or a computed weight's sources, which `freeze` unties.
+            return self.decorated(layer)
         for other in self.layers:
             weight = dict(other.named_parameters())
             weight = weight.get("weight", weight.get("weight_orig"))
@@ -191,6 +201,21 @@ class Builder:
         self.norms.append(norm)
         return self.decorated(norm)
 
+    def followers(self):
+        """Norms and activations, some in a sequence of their own or beside idle modules."""
+        modules = [self.norm() for _ in range(self.random.randrange(3))]
+        if self.chance(0.6):
+            inplace, slope = self.chance(0.5), self.random.choice([None, None, 0, 0.2, -1.5])
+            activation = nn.ReLU(inplace) if slope is None else nn.LeakyReLU(slope, inplace)
+            modules.insert(len(modules) * self.chance(0.9), self.decorated(activation))
+        if self.chance(0.2):
+            idle = self.random.choice([nn.Identity, nn.Dropout])()
+            modules.insert(self.random.randint(0, len(modules)), self.decorated(idle))
+        if self.chance(0.3):
+            start, kind = self.random.randint(0, 1), self.random.choice([nn.Sequential, Named])
+            modules[start:] = [self.decorated(kind(*modules[start:]))]
+        return modules
+
     def decorated(self, module):
         kind = self.random.randrange(24)
         if kind == 0:
@@ -217,8 +242,7 @@ class Builder:
         for _ in range(self.random.randint(1, 3)):
             kind = self.random.random()
             if kind < 0.55:
-                children += [self.layer(), *(self.norm() for _ in range(self.random.randrange(3)))]
-                children += [nn.ReLU(inplace=self.chance(0.5))] * self.chance(0.3)
+                children += [self.layer(), *self.followers()]
                 children += [Crop()] * (children[-1] not in self.norms or len(children) > 2)
             elif kind < 0.7:
                 children += [self.pad(), Crop()]
@@ -266,6 +290,8 @@ def change_later(model, seed):
             handles.append(module.register_forward_hook(shift_output))
         elif getattr(module, "running_var", None) is not None:
             module.train() if kind == 1 else module.running_var.mul_(2)
+        elif isinstance(module, nn.LeakyReLU):
+            module.negative_slope = 0.5
         elif getattr(module, "bias", None) is not None:
             module.bias.add_(0.5)
     if pick.random() < 0.2:

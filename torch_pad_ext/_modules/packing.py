@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from .._ops import internals, packed
-from .._spec.geometry import Geometry
+from .._ops.packed import AnyGeometry
 
 _SAMPLES = 32
 _LIVE: "weakref.WeakValueDictionary[int, Packing]" = weakref.WeakValueDictionary()
@@ -20,10 +20,11 @@ class Packing:
 
     Torch counts most writes to a tensor, but not all. So a packing also notes where the weight
     lies, for `swap_tensors` and the like, keeps a sample of its elements, for NumPy, collectives
-    and fused kernels, and is told of each step that an optimizer takes.
+    and fused kernels, and is told of each step that an optimizer takes. The first call checks every
+    element, for the hooks that mask a weight through its `data`.
     """
 
-    def __init__(self, weight: Tensor, geometry: Geometry) -> None:
+    def __init__(self, weight: Tensor, geometry: AnyGeometry) -> None:
         self.weight, self.form = weight, _form(weight, geometry)
         self.data: Tensor | None = None
         self.outdated = False
@@ -37,6 +38,7 @@ class Packing:
             # This view also keeps the storage alive, so that no other can take its address.
             self.sampled = _spread_over(weight)
             self.address, self.sample = weight.data_ptr(), self.sampled.tolist()
+            self.checksum: int | None = _checksum(weight)
         _LIVE[id(self)] = self
         _watch_optimizers()
 
@@ -44,36 +46,48 @@ class Packing:
         """Has the next eager call pack again, and keeps compiled code from using this one."""
         self.outdated, self.data = True, None
 
-    def fits(self, weight: Tensor, geometry: Geometry) -> bool:
-        """Whether it is of this tensor and this layer. Compiled code can check no more."""
-        return weight is self.weight and _form(weight, geometry) == self.form
+    def fits(self, geometry: AnyGeometry) -> bool:
+        """Whether it is for this layer. Compiled code can check no more."""
+        return _form(self.weight, geometry) == self.form
 
-    def is_current(self) -> bool:
-        if self.outdated:
-            return False
+    def is_current(self, geometry: AnyGeometry) -> bool:
         if self.data is None:
-            return True
+            return not self.outdated
         weight = self.weight
         if internals.version(weight) != self.version or weight.data_ptr() != self.address:
             return False
+        if not self.fits(geometry):
+            return False
         with internals.without_modes():
+            if self.checksum is not None and self.checksum != _checksum(weight):
+                return False
+            self.checksum = None
             return self.sampled.tolist() == self.sample
 
 
-def _form(weight: Tensor, geometry: Geometry) -> tuple[Any, ...]:
+def _form(weight: Tensor, geometry: AnyGeometry) -> tuple[Any, ...]:
     """What decides how the packed bytes are read."""
     layer = geometry.stride, geometry.dilation, geometry.groups
     return weight.dtype, weight.shape, weight.stride(), *layer
 
 
 def _spread_over(weight: Tensor) -> Tensor:
-    """A view of evenly spaced elements of `weight`, as integers, which equal themselves."""
+    """A view of evenly spaced elements of `weight`."""
     span = 1 + sum(
         (size - 1) * step for size, step in zip(weight.shape, weight.stride(), strict=True)
     )
     step = span // _SAMPLES | 1  # An odd step does not keep to one tap or channel.
-    bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[weight.element_size()]
-    return weight.data.as_strided([(span - 1) // step + 1], [step]).view(bits)
+    return _bits(weight).as_strided([(span - 1) // step + 1], [step])
+
+
+def _checksum(weight: Tensor) -> int:
+    bits = _bits(weight)
+    return int(bits.sum(dtype=bits.dtype))
+
+
+def _bits(weight: Tensor) -> Tensor:
+    """Its elements as integers, which equal themselves."""
+    return weight.data.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[weight.element_size()])
 
 
 def _after_step(optimizer: Optimizer, *_: Any) -> None:

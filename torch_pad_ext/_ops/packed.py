@@ -7,11 +7,14 @@ from torch import Tensor
 
 from .._spec import checks
 from .._spec.geometry import Geometry, PaddedGeometry
-from . import fakes, route
-from .internals import any_autocast_enabled, is_differentiating
+from . import fakes, internals, route
+from .internals import PLAIN_TYPES
 
 _ops = torch.ops._torch_pad_ext
 fused_conv = _ops.fused_conv.default
+_boxed_conv = internals.boxed(fused_conv)
+
+AnyGeometry = Geometry | PaddedGeometry
 
 ALGORITHMS = tuple(bytes(_ops.algorithm_names()).decode().split())
 # In the order of csrc/cpu/runtime/instruction_set.h.
@@ -30,46 +33,58 @@ def _fake(input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any) -
     return fakes.forward(arguments[3], input, weight, bias, *arguments[6:])
 
 
-def pack(weight: Tensor, geometry: Geometry) -> Tensor | None:
+def pack(weight: Tensor, geometry: AnyGeometry) -> Tensor | None:
     """The weight in the CPU kernels' form, for inputs of any size, if it has one."""
     if type(weight) is not torch.nn.Parameter or not weight.is_cpu or weight.numel() == 0:
         return None
     if weight.dtype not in checks.KERNEL_DTYPES:
         return None
-    stride, before, _, dilation, groups, modes = geometry
-    packed: Tensor = _ops.pack(weight.detach(), True, stride, before, dilation, groups, modes)
+    stride, before, _, dilation, groups, modes = geometry[:6]
+    layer = isinstance(geometry, Geometry), stride, before, dilation, groups, modes
+    packed: Tensor = _ops.pack(weight.detach(), *layer)
     return packed if packed.numel() > 0 else None
 
 
-def takes_packed(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> bool:
-    """The packed operator has no derivative, no batching rule and no autocast kernel."""
+def takes(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Whether `convolve` can make a call. It has no derivative, vmap rule or autocast kernel."""
     return (
-        route.runs_our_kernels(input, weight, bias, geometry)
+        type(input) in PLAIN_TYPES
+        and type(weight) in PLAIN_TYPES
+        and (bias is None or type(bias) in PLAIN_TYPES)
         and input.is_cpu
-        and not any_autocast_enabled()
-        and not is_differentiating((input, weight, bias))
+        and input.dtype in checks.KERNEL_DTYPES
+        and not (input.is_mkldnn or internals.is_recording() or internals.any_autocast_enabled())
+        and not internals.is_differentiating((input, weight, bias))
     )
 
 
-def conv_transpose(
+def _arguments(input: Tensor, weight: Tensor, geometry: AnyGeometry) -> tuple[bool, Any]:
+    """Whether the layer is transposed, and the operator's arguments from `output_size` on."""
+    if isinstance(geometry, Geometry):
+        return True, route.operator_arguments(input, weight, geometry)
+    return False, route.padded_arguments(input, weight, geometry)
+
+
+def convolve(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     packed: Tensor | None,
-    geometry: Geometry,
+    geometry: AnyGeometry,
     affine: Tensor | None = None,
+    slope: float = 1.0,
 ) -> Tensor:
-    arguments = route.operator_arguments(input, weight, geometry)
-    return fused_conv(input, weight, bias, packed, affine, None, True, 1.0, 1.0, *arguments)
+    transposed, rest = _arguments(input, weight, geometry)
+    if not internals.is_plain_eager((input, weight, bias)):
+        return fused_conv(input, weight, bias, packed, affine, None, transposed, 1.0, slope, *rest)
+    with internals.below_autograd():
+        return _boxed_conv(input, weight, bias, packed, affine, None, transposed, 1.0, slope, *rest)
 
 
 def explain(
-    input: Tensor, weight: Tensor, packed: Tensor | None, geometry: Geometry | PaddedGeometry
+    input: Tensor, weight: Tensor, packed: Tensor | None, geometry: AnyGeometry
 ) -> Explanation:
-    if isinstance(geometry, PaddedGeometry):
-        transposed, arguments = False, route.padded_arguments(input, weight, geometry)
-    else:
-        transposed, arguments = True, route.operator_arguments(input, weight, geometry)
+    transposed, arguments = _arguments(input, weight, geometry)
     algorithm, code, scratch, _ = _ops.explain(
         input.detach(), weight.detach(), packed, transposed, *arguments
     )

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from .._modules import conv, conv_transpose, pad
-from .._modules.frozen import thawed_class
+from .._modules.frozen import LAYERS, thawed_class
 from . import weights
 from .copying import Model
 from .references import Redirection
@@ -26,15 +26,18 @@ _STOCK = {ours: stock for stock, ours in _OURS.items()}
 _CONVS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 
 
-def convert(model: Model) -> Model:
+def convert(model: Model, *, convolutions: bool = False) -> Model:
     """Makes the pads and transposed convolutions of `model` ours, in place, and returns it.
 
-    Convolutions that pad with anything but zeros are swapped too. Subclasses of stock layers are
-    left alone, since their `forward` may do anything.
+    Convolutions that pad with anything but zeros are swapped too, and with `convolutions` all of
+    them. Subclasses of stock layers are left alone, since their `forward` may do anything.
     """
+    if not isinstance(convolutions, bool):
+        raise TypeError(f"convolutions must be True or False, got {convolutions!r}")
     for layer in list(checked(model).modules()):
         ours = _OURS.get(parametrize.type_before_parametrizations(layer))
-        if ours and not (isinstance(layer, _CONVS) and layer.padding_mode == "zeros"):
+        is_ordinary = isinstance(layer, _CONVS) and layer.padding_mode == "zeros"
+        if ours and (convolutions or not is_ordinary):
             swap_class(layer, ours)
     return model
 
@@ -48,9 +51,10 @@ def revert(model: Model) -> Model:
         weights.forget_sources(layer)
         kind = parametrize.type_before_parametrizations(layer)
         thawed = thawed_class(kind)
-        stock = thawed if isinstance(layer, nn.Sequential) else _STOCK.get(thawed, kind)
-        if stock is not kind and _stock_can_express(layer):
-            swap_class(layer, stock)
+        # A sequence or a user's subclass only stops being frozen.
+        new = _STOCK.get(thawed, kind if thawed in LAYERS else thawed)
+        if new is not kind and (new is thawed or _stock_can_express(layer)):
+            swap_class(layer, new)
             vars(layer).pop("_packing", None)  # A frozen layer's packed weight.
     return model
 

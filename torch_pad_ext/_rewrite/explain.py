@@ -8,7 +8,7 @@ from .._functional.conv_arguments import is_batched
 from .._modules import pad
 from .._modules.conv import _Conv
 from .._modules.conv_transpose import _ConvTranspose
-from .._modules.frozen import Frozen
+from .._modules.frozen_layers import Frozen
 from .._ops import packed, route
 from .._ops.internals import PLAIN_TYPES
 from .._ops.packed import Explanation
@@ -57,6 +57,8 @@ def _explain_convolution(layer: Any, input: Tensor) -> Explanation:
         return _STOCK
     if input.is_cuda:
         return _CUDA
-    data = layer._packed(input, weight, geometry) if isinstance(layer, Frozen) else None
+    data = None
+    if isinstance(layer, Frozen) and packed.takes(input, weight, None):
+        data = layer._packed(weight, geometry)
     found = packed.explain(input, weight, data, geometry)
     return _STOCK if found.algorithm == _STOCK.algorithm else found

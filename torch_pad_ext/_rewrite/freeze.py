@@ -1,26 +1,23 @@
 """Makes an inference copy of a model, with all that depends only on its weights done once."""
 
-import itertools
 from typing import Any
 
 import torch
 from torch import nn
 
-from .._modules import frozen
-from . import weights
+from .._modules import followers, frozen
+from .._modules.frozen_layers import Frozen
+from . import classes, weights
 from .convert import Model, checked, convert, swap_class
 from .copying import copy_of
-
-# A class with one of these may notice that it has been subclassed, or copy itself in its own way.
-_SPECIAL = {"__init_subclass__", "__reduce__", "__reduce_ex__", "__getnewargs__", "__slots__"}
 
 
 def freeze(model: Model) -> Model:
     """A converted copy of `model` in eval mode, whose parameters need no gradient.
 
     Each submodule returns what it did. Weight norms, spectral norms, pruning masks and other
-    parametrizations become plain weights. Each transposed convolution packs its weight, once for
-    inputs of every size, and an `nn.Sequential` runs it and a BatchNorm after it in one pass.
+    parametrizations become plain weights. Each convolution packs its weight, once for inputs of
+    every size, and an `nn.Sequential` runs it in one pass with a BatchNorm and a ReLU after it.
     """
     if isinstance(checked(model), torch.jit.ScriptModule):
         raise RuntimeError(
@@ -35,14 +32,17 @@ def freeze(model: Model) -> Model:
                 weights.make_plain(layer)
         for parameter in copied.parameters():
             parameter.requires_grad_(False)
-        layers = _python_modules(convert(copied))
+        layers = _python_modules(convert(copied, convolutions=True))
+        writers = [layer for layer in layers if classes.writes_weights(layer.__class__)]
+        written = {id(layer) for writer in writers for layer in writer.modules()}
         for layer in layers:
-            if type(layer) in frozen.LAYERS:
+            if id(layer) not in written and classes.can_freeze_layer(layer):
                 _give_frozen_class(layer)
-            if isinstance(layer, frozen.Frozen):
+            if isinstance(layer, Frozen):
                 layer._pack()
-        for layer in filter(_can_fuse, layers):
-            _give_frozen_class(layer)
+        for layer in filter(classes.can_freeze_sequence, layers):
+            if followers.has_any(list(layer)):
+                _give_frozen_class(layer)
     return copied
 
 
@@ -58,14 +58,3 @@ def _is_stored_away(layer: nn.Module) -> bool:
     """Whether a wrapper may be keeping the tensors elsewhere, or narrowed, between calls."""
     narrows = "forward" in vars(layer)
     return any(each.is_meta or (narrows and each.element_size() < 4) for each in layer.parameters())
-
-
-def _can_fuse(sequence: Any) -> bool:
-    kind = type(sequence)
-    return (
-        isinstance(sequence, nn.Sequential)
-        and kind.forward is nn.Sequential.forward
-        and not any(_SPECIAL & vars(base).keys() for base in kind.__mro__[:-1])
-        and not nn.utils.parametrize.is_parametrized(sequence)
-        and any(itertools.starmap(frozen.is_pair, itertools.pairwise(sequence)))
-    )
