@@ -51,12 +51,12 @@ def _drop_queries(graph: Graph) -> None:
 
 
 def _fold_layers(graph: Graph, effects: Effects) -> None:
-    stock = {}
+    layers = {}
     for node in graph.nodes:
         with contextlib.suppress(Unfit):
-            if not is_ours(node) and (call := _read(node, effects)):
-                stock[node] = call
-    slower = choice.slower_layers(stock)
+            if call := _read(node, effects):
+                layers[node] = call
+    slower = choice.slower_layers(layers)
     # From the end, so that a call can take in its pads before they are replaced.
     for node in reversed(graph.nodes):
         if node in effects:

@@ -72,7 +72,7 @@ def _why_no_kernel(conv: Conv) -> str | None:
 
 
 def slower_layers(layers: dict[Node, Layer]) -> dict[Node, str]:
-    """Those plain convolutions among one graph's stock `layers` that are faster left, and why.
+    """Those plain convolutions among one graph's `layers` that are faster left, and why.
 
     Inductor runs each 2-D convolution that it gets in channels-last, and ours keep the traced
     layout. A mixture would copy tensors back and forth, so those layers are decided together.
@@ -80,12 +80,13 @@ def slower_layers(layers: dict[Node, Layer]) -> dict[Node, str]:
     slower, planar = {}, {}
     for node, call in layers.items():
         if isinstance(call, Conv) and not call.transposed and not _why_no_kernel(call):
-            if is_aten_faster(call, example(node).dtype):
+            if not call.ours and is_aten_faster(call, example(node).dtype):
                 slower[node] = "ATen is faster"
             if len(call.kernel) == 2:
                 planar[node] = _traffic(example(call.input)) + _traffic(example(node))
     on_aten = sum(traffic for node, traffic in planar.items() if node in slower)
-    if on_aten > MOST_ON_ATEN * sum(planar.values()):
+    settled = sum(traffic for node, traffic in planar.items() if is_ours(node))
+    if on_aten > max(MOST_ON_ATEN * sum(planar.values()), settled):
         return dict.fromkeys(planar, "its graph is faster in Inductor's channels-last") | slower
     return {node: reason for node, reason in slower.items() if node not in planar}
 
@@ -105,7 +106,7 @@ def why_stock(node: Node, call: Layer, slower: dict[Node, str]) -> str | None:
     if isinstance(call, Pad):
         if input.is_cpu and _is_readable_crop(call):
             return None
-        if not any(call.modes) or not input.is_cpu:
+        if not any(call.modes) or not any(call.widths) or not input.is_cpu:
             return "Inductor fuses it with its neighbours"
         if any(map(is_tensor, call.widths)) and not is_lone_pad_by_tensor(node.graph):
             return "a width is a tensor"

@@ -38,22 +38,33 @@ class _Chain(NamedTuple):
     into: Node | None = None  # The residual, if the sum is written to that.
 
 
+# For a node that was not fused, the layer that it stood beside, and the reason.
+_Refusals = dict[Node, tuple[Node, Unfit]]
+
+
 def fuse(graph: Graph, effects: Effects) -> None:
     chains: dict[Node, _Chain] = {}
     taken: set[Node] = set()
+    refusals: _Refusals = {}
     # From the end, so that the later of two layers takes their sum, and has less far to move.
     for node in reversed(graph.nodes):
         if call := read_our_call(node):
-            chains[node] = _longest_chain(node, call, taken, effects)
+            chains[node] = _longest_chain(node, call, taken, effects, refusals)
             taken.update(chains[node].nodes)
     changed = {node for node, chain in chains.items() if len(chain.nodes) > 1}
     # An activation between two layers has gone to the first, which meets each element only once.
     dropped = []
     for node in graph.nodes:
-        if node not in taken and (readers := _activating_readers(node, chains, effects)):
+        if node in taken:
+            continue
+        if readers := _activating_readers(node, chains, effects, refusals):
             chains |= readers
             changed.update(readers)
             dropped.append(node)
+        elif node in refusals:
+            layer, unfit = refusals[node]
+            level = logging.DEBUG if isinstance(unfit, _Differentiated) else logging.INFO
+            log.not_folded(node, layer, unfit, level)
     # A chain is written before those whose results it reads, which then find it among their users.
     for node in sorted(changed, key=lambda each: -effects.place(chains[each].nodes[-1])):
         _write(chains[node])
@@ -68,11 +79,6 @@ def _write(chain: _Chain) -> None:
         node.replace_all_uses_with(result, lambda user: user not in chain.nodes)
     for node in reversed(chain.nodes):
         node.graph.erase_node(node)
-
-
-def _log_unfit(node: Node, layer: Node, unfit: Unfit) -> None:
-    level = logging.DEBUG if isinstance(unfit, _Differentiated) else logging.INFO
-    log.not_folded(node, layer, unfit, level)
 
 
 def _check_part(node: Node, layer: Node, operands: list[Node], effects: Effects) -> None:
@@ -94,7 +100,9 @@ def _check_layer(layer: Node, call: OurCall, effects: Effects) -> None:
     _check_part(layer, layer, operands, effects)
 
 
-def _longest_chain(layer: Node, call: OurCall, taken: set[Node], effects: Effects) -> _Chain:
+def _longest_chain(
+    layer: Node, call: OurCall, taken: set[Node], effects: Effects, refusals: _Refusals
+) -> _Chain:
     reads = [(operand, layer) for operand in (call.input, *call.other_operands())]
     best = chain = _Chain(call, [layer], [layer], reads)
     while not chain.into and (users := effects.users_after(chain.results, chain.nodes[-1])):
@@ -112,7 +120,7 @@ def _longest_chain(layer: Node, call: OurCall, taken: set[Node], effects: Effect
                 best = chain
         except Unfit as unfit:
             if not isinstance(step, Same):
-                _log_unfit(node, layer, unfit)
+                refusals[node] = layer, unfit
             break
     return best
 
@@ -133,7 +141,7 @@ def _extended(chain: _Chain, users: list[Node], step: Pointwise, effects: Effect
     written = writes.written(node)
     in_place = step.input in written
     if len(users) > 1 and not in_place:
-        raise Unfit(f"{users[1].name} uses {step.input.name} too")
+        raise Unfit(f"{users[1].name} uses the layer's result too")
     return _Chain(
         call,
         [*chain.nodes, node],
@@ -171,7 +179,7 @@ def _with_step(call: OurCall, step: Activation | Norm | Sum) -> OurCall:
 
 
 def _activating_readers(
-    node: Node, chains: dict[Node, _Chain], effects: Effects
+    node: Node, chains: dict[Node, _Chain], effects: Effects, refusals: _Refusals
 ) -> dict[Node, _Chain]:
     """If `node` is an activation that only layers read, their chains with it taken in."""
     step = read_pointwise(node)
@@ -195,7 +203,7 @@ def _activating_readers(
         if in_place:
             effects.check_unseen(step.input, node)
     except Unfit as unfit:
-        _log_unfit(node, layers[0], unfit)
+        refusals[node] = layers[0], unfit
         return {}
     readers = {}
     for layer in layers:
