@@ -96,12 +96,19 @@ class _Conv(StockConv):
         super().__init__(*arguments, **placement)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+        if not torch.jit.is_scripting():
+            output = self._shortcut(input, weight, bias)
+            if output is not None:
+                return output
             if isinstance(input, Proxy) or isinstance(weight, Proxy):
                 return self._fx_nodes(input, weight, bias)
         if is_batched(input, weight):
             return self._batched(input, weight, bias)
         return self._batched(input.unsqueeze(0), weight, bias).squeeze(0)
+
+    def _shortcut(self, input: Any, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        """The result, from a frozen layer that has a shorter way to it."""
+        return None
 
     def _batched(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         geometry = self._geometry(weight)

@@ -89,7 +89,10 @@ class _ConvTranspose(StockConvTranspose):
             if not isinstance(self, _ConvTranspose):  # Something kept this method across `revert`.
                 return type(self).forward(self, input, output_size)
         weight = self.weight  # Read once: a parametrization runs at each read.
-        if not torch.jit.is_scripting():  # noqa: SIM102
+        if not torch.jit.is_scripting():
+            result = self._shortcut(input, weight) if output_size is None else None
+            if result is not None:
+                return result
             if isinstance(input, Proxy) or isinstance(weight, Proxy):
                 return self._fx_node(input, weight, output_size)
         if output_size is None:
@@ -101,6 +104,10 @@ class _ConvTranspose(StockConvTranspose):
         batch = input if batched else input.unsqueeze(0)
         output = self._laid_out(self._convolve(batch, weight, geometry), batch, weight, geometry)
         return output if batched else output.squeeze(0)
+
+    def _shortcut(self, input: Any, weight: Tensor) -> Tensor | None:
+        """The result, from a frozen layer that has a shorter way to it."""
+        return None
 
     def _laid_out(
         self, output: Tensor, input: Tensor, weight: Tensor, geometry: Geometry

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._ops import internals
+from .._spec.symbolic import constant
 from .frozen_layers import Frozen
 
 # The numbers of axes that each norm takes.
@@ -26,14 +27,17 @@ def run(layers: list[Any], input: Any) -> Any:
     waiting = layers[::-1]
     while waiting:
         layer, call = waiting.pop(), None
-        if _may_fuse(layer) and internals.only_runs_forward(layer) and _peek(waiting) is not None:
-            call = layer._fusable(input)
+        if _may_fuse(layer) and _runs_unchanged(layer) and _peek(waiting) is not None:
+            # A computed weight or bias is not in this table.
+            parameters = internals.parameters_of(layer)
+            if "weight" in parameters and "bias" in parameters:
+                call = layer._call_for(input, parameters["weight"], parameters["bias"])
         if call is None:
             input = layer(input)
             continue
         affine, follower = None, _peek(waiting)
         if type(follower) in NORM_RANKS:
-            weight, _, geometry = call
+            weight, _, geometry, _ = call
             channels = weight.shape[1] * geometry.groups if layer.transposed else weight.shape[0]
             affine = _scale_and_shift(follower, input, channels)
             if affine is not None:
@@ -42,7 +46,9 @@ def run(layers: list[Any], input: Any) -> Any:
         slope = _slope(follower)
         if slope is not None:
             waiting.pop()
-        input = layer._fused(input, call, affine, 1.0 if slope is None else slope)
+        input = layer._fused(
+            input, parameters["bias"], call, affine, 1.0 if slope is None else slope
+        )
     return input
 
 
@@ -56,6 +62,10 @@ def has_any(layers: list[Any]) -> bool:
 
 def _may_fuse(layer: Any) -> bool:
     return isinstance(layer, Frozen) and layer._inherits_forward  # type: ignore[return-value]
+
+
+def _runs_unchanged(layer: nn.Module) -> bool:
+    return internals.only_runs_forward(layer) and "_conv_forward" not in layer.__dict__
 
 
 def _peek(waiting: list[Any], hooked: bool = False) -> Any:
@@ -94,7 +104,7 @@ def _slope(activation: Any) -> float | None:
         return 0.0
     if type(activation) is not nn.LeakyReLU or type(activation.negative_slope) not in (int, float):
         return None
-    slope = activation.negative_slope
+    slope = constant(activation.negative_slope)
     return float(slope) if 1e-30 < abs(slope) < 1e30 else None
 
 
@@ -120,7 +130,7 @@ def _scale_and_shift(norm: Any, input: Tensor, channels: int) -> Tensor | None:
             and tensor.shape == (channels,)
         ):
             return None
-    scale = (variance.to(wide) + norm.eps).rsqrt()
+    scale = ((variance if mean.dtype is wide else variance.to(wide)) + norm.eps).rsqrt()
     if weight is not None:
         scale = scale * weight
     shift = -mean * scale if bias is None else torch.addcmul(bias, mean, scale, value=-1)

@@ -55,12 +55,6 @@ def our_base(kind: type) -> type | None:
     return found[0] if len(found) == 1 else None
 
 
-def mixin_for(kind: type) -> type:
-    if issubclass(kind, nn.Sequential):
-        return FrozenSequence
-    return FrozenTransposed if our_base(kind) in _TRANSPOSED else FrozenPlain
-
-
 def _reduce(module: Any, protocol: Any) -> Any:
     # The state follows the object, so that hooks and wrappers can refer back to it.
     return blank, (module._thawed,), module.__getstate__()
@@ -70,25 +64,29 @@ def _reduce(module: Any, protocol: Any) -> Any:
 def frozen_class(kind: Any) -> type:
     """The class that stands for `kind` in a frozen model.
 
-    For a subclass of a stock layer, our layer comes between the two in the order of bases.
+    A user's subclass of a layer keeps its own methods, and finds our frozen layer's behind them.
     """
-    bases, ours = [mixin_for(kind), kind], our_base(kind)
-    ignored = getattr(kind, "__jit_ignored_attributes__", ())
+    ours = our_base(kind)
     namespace = {
         "__module__": __name__,
         "__reduce_ex__": _reduce,
-        "__jit_ignored_attributes__": (*ignored, "_packing", "_thawed"),
+        "__jit_ignored_attributes__": (
+            *getattr(kind, "__jit_ignored_attributes__", ()),
+            "_packing",
+        ),
         "_thawed": kind,
     }
-    if ours is not None:
-        inherited = ours if issubclass(kind, ours) else getattr(nn, ours.__name__)
-        bases += [] if inherited is ours else [ours]
-        namespace["_inherits_forward"] = all(
-            getattr(kind, name, None) is getattr(inherited, name, None)
-            for name in (*ENTRIES, "weight", "bias")
-        )
     # Models find their own blocks by name, for example to keep each on one device.
-    return type(f"Frozen{kind.__name__}" if kind in LAYERS else kind.__name__, (*bases,), namespace)
+    if ours is None:
+        return type(kind.__name__, (FrozenSequence, kind), namespace)
+    inherited = ours if issubclass(kind, ours) else getattr(nn, ours.__name__)
+    namespace["_inherits_forward"] = all(
+        getattr(kind, name, None) is getattr(inherited, name, None) for name in ENTRIES
+    )
+    if kind is not ours:
+        return type(kind.__name__, (kind, frozen_class(ours)), namespace)
+    mixin = FrozenTransposed if kind in _TRANSPOSED else FrozenPlain
+    return type(f"Frozen{kind.__name__}", (mixin, kind), namespace)
 
 
 def thawed_class(kind: type) -> type:

@@ -1,6 +1,6 @@
 """What a frozen convolution adds to its class: a packed weight, and the calls that use it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,18 @@ from torch import Tensor, nn
 from .._ops import internals, packed, route
 from .._spec.geometry import Geometry, PaddedGeometry
 from .packing import Packing
+
+# A layer remembers its calls on this many shapes.
+_REMEMBERED = 16
+
+
+class Call(NamedTuple):
+    """A call of a layer on a batched input, as far as it follows from the input's shape."""
+
+    weight: Tensor
+    data: Tensor | None
+    geometry: Any
+    arguments: Any
 
 
 class Frozen(nn.Module):
@@ -20,8 +32,12 @@ class Frozen(nn.Module):
         """That of a call with nothing but an input."""
         raise NotImplementedError
 
+    def _attributes(self) -> tuple[Any, ...]:
+        """All that `_own_geometry` and `_is_one_call` read."""
+        raise NotImplementedError
+
     def _is_one_call(self) -> bool:
-        """Whether the `forward` of our class is nothing but a call with `_own_geometry`."""
+        """Whether our layer makes nothing but a call with `_own_geometry`."""
         return True
 
     def _pack(self) -> None:
@@ -39,26 +55,53 @@ class Frozen(nn.Module):
             return None
         if torch.compiler.is_compiling():
             return packing.data if packing.fits(geometry) else None
-        if not packing.is_current(geometry):
+        if not (packing.fits(geometry) and packing.is_current()):
             packing = self._packing = Packing(weight, geometry)
         return packing.data
 
-    def _fusable(self, input: Any) -> tuple[Tensor, Tensor | None, Any] | None:
-        """The weight, bias and geometry of `self(input)`, if `_fused` can make that call."""
-        parameters = internals.parameters_of(self)
-        weight, bias = parameters.get("weight"), parameters.get("bias")
-        if weight is None or "bias" not in parameters or not self._is_one_call():
-            return None
-        if type(input) not in internals.PLAIN_TYPES or not packed.takes(input, weight, bias):
-            return None
-        return (weight, bias, self._own_geometry(weight)) if input.dim() == weight.dim() else None
+    def _call_for(self, input: Any, weight: Any, bias: Any) -> Call | None:
+        """What `_fused` needs, or None if it cannot make this call.
 
-    def _fused(self, input: Tensor, call: Any, affine: Tensor | None, slope: float) -> Tensor:
+        Streaming models make many small calls, so an eager one is worked out once for each shape.
+        """
+        if not packed.takes(input, weight, bias):
+            return None
+        packing = self._packing
+        if packing is None or weight is not packing.weight or torch.compiler.is_compiling():
+            return self._new_call(input, weight)
+        try:
+            key = input.shape, self._attributes()
+            call = packing.calls.get(key)
+        except TypeError:  # An attribute is a list, which could change unseen.
+            return self._new_call(input, weight)
+        if call is None or not packing.is_current():
+            call, calls = self._new_call(input, weight), self._packing.calls
+            if len(calls) >= _REMEMBERED:
+                calls.clear()
+            calls[key] = call
+        return call
+
+    def _new_call(self, input: Tensor, weight: Tensor) -> Call | None:
+        if input.dim() != weight.dim() or not self._is_one_call():
+            return None
+        geometry = self._own_geometry(weight)
+        arguments = packed.arguments_for(input, weight, geometry)
+        return Call(weight, self._packed(weight, geometry), geometry, arguments)
+
+    def _fused(
+        self, input: Tensor, bias: Any, call: Call, affine: Tensor | None, slope: float
+    ) -> Tensor:
         """`self(input)`, then a scale and a shift for each channel, then a leaky ReLU."""
-        weight, bias, geometry = call
-        data = self._packed(weight, geometry)
-        output = packed.convolve(input, weight, bias, data, geometry, affine, slope)
+        weight, data, geometry, arguments = call
+        output = packed.convolve(input, weight, bias, data, arguments, affine, slope)
         return self._laid_out(output, input, weight, geometry)
+
+    def _from_packed(self, input: Tensor, weight: Tensor, bias: Any, geometry: Any) -> Tensor:
+        """A call with a geometry of its own, such as a stream's step."""
+        arguments = packed.arguments_for(input, weight, geometry)
+        return packed.convolve(
+            input, weight, bias, self._packed(weight, geometry), arguments, None, 1.0
+        )
 
     def _apply(self, *arguments: Any, **keywords: Any) -> Any:
         super()._apply(*arguments, **keywords)
@@ -82,35 +125,49 @@ class Frozen(nn.Module):
 
 
 class FrozenPlain(Frozen):
-    def _own_geometry(self: Any, weight: Tensor) -> Any:
-        return self._geometry(weight)
-
-    def _is_one_call(self: Any) -> bool:
-        replaced = "_conv_forward" in self.__dict__
-        return not replaced and (self.padding_mode == "zeros" or not self._pads_apart())
+    def _shortcut(self, input: Any, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        call = self._call_for(input, weight, bias)
+        return None if call is None else self._fused(input, bias, call, None, 1.0)
 
     def _convolve(
         self, input: Tensor, weight: Tensor, bias: Tensor | None, geometry: PaddedGeometry
     ) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
             if packed.takes(input, weight, bias):
-                return packed.convolve(
-                    input, weight, bias, self._packed(weight, geometry), geometry
-                )
+                return self._from_packed(input, weight, bias, geometry)
         return route.conv(input, weight, bias, geometry)
+
+    def _own_geometry(self: Any, weight: Tensor) -> Any:
+        return self._geometry(weight)
+
+    def _attributes(self: Any) -> tuple[Any, ...]:
+        mode = self.padding_mode
+        widths = None if mode == "zeros" else (*self._reversed_padding_repeated_twice,)
+        return self.stride, self.padding, self.dilation, self.groups, mode, widths
+
+    def _is_one_call(self: Any) -> bool:
+        return self.padding_mode == "zeros" or not self._pads_apart()
 
 
 class FrozenTransposed(Frozen):
     bias: Tensor | None
 
-    def _own_geometry(self: Any, weight: Tensor) -> Any:
-        return self._geometry(weight, self.output_padding)
+    def _shortcut(self, input: Any, weight: Tensor) -> Tensor | None:
+        # A computed bias is not in this table, and must be read only once.
+        bias = internals.parameters_of(self).get("bias", NotImplemented)
+        call = self._call_for(input, weight, bias)
+        return None if call is None else self._fused(input, bias, call, None, 1.0)
 
     def _convolve(self, input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
         bias = self.bias
         if not torch.jit.is_scripting():  # noqa: SIM102
             if packed.takes(input, weight, bias):
-                return packed.convolve(
-                    input, weight, bias, self._packed(weight, geometry), geometry
-                )
+                return self._from_packed(input, weight, bias, geometry)
         return route.conv_transpose(input, weight, bias, geometry)
+
+    def _own_geometry(self: Any, weight: Tensor) -> Any:
+        return self._geometry(weight, self.output_padding)
+
+    def _attributes(self: Any) -> tuple[Any, ...]:
+        placement = self.stride, self.padding, self.output_padding, self.dilation
+        return placement, self.groups, self.padding_mode

@@ -1,5 +1,6 @@
 """A packed weight, and the checks that keep it from being used after the weight has changed."""
 
+import ctypes
 import functools
 import weakref
 from typing import Any
@@ -25,8 +26,9 @@ class Packing:
     """
 
     def __init__(self, weight: Tensor, geometry: AnyGeometry) -> None:
-        self.weight, self.form = weight, _form(weight, geometry)
+        self.weight, self.form, self.steps = weight, _form(weight), _steps(geometry)
         self.data: Tensor | None = None
+        self.calls: dict[Any, Any] = {}  # The layer's own notes, which end with this packing.
         self.outdated = False
         self.version = internals.version(weight)
         if type(weight) is not torch.nn.Parameter or not weight.is_cpu or self.version is None:
@@ -35,9 +37,10 @@ class Packing:
             self.data = packed.pack(weight, geometry)
             if self.data is None:
                 return
-            # This view also keeps the storage alive, so that no other can take its address.
-            self.sampled = _spread_over(weight)
-            self.address, self.sample = weight.data_ptr(), self.sampled.tolist()
+            # The storage is kept alive, so that no other can take its address.
+            self.storage, self.address = weight.untyped_storage(), weight.data_ptr()
+            self.bytes, self.sampled = self.storage.nbytes(), _spread_over(weight)
+            self.sample = self.sampled.tobytes()
             self.checksum: int | None = _checksum(weight)
         _LIVE[id(self)] = self
         _watch_optimizers()
@@ -48,46 +51,48 @@ class Packing:
 
     def fits(self, geometry: AnyGeometry) -> bool:
         """Whether it is for this layer. Compiled code can check no more."""
-        return _form(self.weight, geometry) == self.form
+        return _form(self.weight) == self.form and _steps(geometry) == self.steps
 
-    def is_current(self, geometry: AnyGeometry) -> bool:
-        if self.data is None:
-            return not self.outdated
+    def is_current(self) -> bool:
         weight = self.weight
+        if self.outdated or _form(weight) != self.form:
+            return False
+        if self.data is None:
+            return True
         if internals.version(weight) != self.version or weight.data_ptr() != self.address:
             return False
-        if not self.fits(geometry):
-            return False
-        with internals.without_modes():
-            if self.checksum is not None and self.checksum != _checksum(weight):
-                return False
+        if self.checksum is not None:
+            with internals.without_modes():
+                if self.checksum != _checksum(weight):
+                    return False
             self.checksum = None
-            return self.sampled.tolist() == self.sample
+        return self.storage.nbytes() == self.bytes and self.sampled.tobytes() == self.sample
 
 
-def _form(weight: Tensor, geometry: AnyGeometry) -> tuple[Any, ...]:
-    """What decides how the packed bytes are read."""
-    layer = geometry.stride, geometry.dilation, geometry.groups
-    return weight.dtype, weight.shape, weight.stride(), *layer
+def _form(weight: Tensor) -> tuple[Any, ...]:
+    """With `_steps`, what decides how the packed bytes are read."""
+    return weight.dtype, weight.shape, weight.stride()
 
 
-def _spread_over(weight: Tensor) -> Tensor:
-    """A view of evenly spaced elements of `weight`."""
+def _steps(geometry: AnyGeometry) -> tuple[Any, ...]:
+    return geometry.stride, geometry.dilation, geometry.groups
+
+
+def _spread_over(weight: Tensor) -> memoryview:
+    """Evenly spaced elements of `weight`. Reading them through torch would cost five times more."""
     span = 1 + sum(
         (size - 1) * step for size, step in zip(weight.shape, weight.stride(), strict=True)
     )
-    step = span // _SAMPLES | 1  # An odd step does not keep to one tap or channel.
-    return _bits(weight).as_strided([(span - 1) // step + 1], [step])
+    memory = (ctypes.c_char * (span * weight.element_size())).from_address(weight.data_ptr())
+    code: Any = {2: "h", 4: "i", 8: "q"}[weight.element_size()]
+    # An odd step does not keep to one tap or channel.
+    return memoryview(memory).cast("B").cast(code)[:: span // _SAMPLES | 1]
 
 
 def _checksum(weight: Tensor) -> int:
-    bits = _bits(weight)
-    return int(bits.sum(dtype=bits.dtype))
-
-
-def _bits(weight: Tensor) -> Tensor:
-    """Its elements as integers, which equal themselves."""
-    return weight.data.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[weight.element_size()])
+    """Of its elements as integers, which equal themselves."""
+    bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[weight.element_size()]
+    return int(weight.data.view(bits).sum(dtype=bits))
 
 
 def _after_step(optimizer: Optimizer, *_: Any) -> None:

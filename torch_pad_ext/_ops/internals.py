@@ -65,6 +65,11 @@ def is_plain_eager(tensors: tuple[Any, ...]) -> bool:
     return not _function_mode_enabled()
 
 
+def is_intercepting() -> bool:
+    """Whether Dynamo or a `__torch_function__` mode must see a call, which `boxed` would hide."""
+    return _is_dynamo_compiling() or _function_mode_enabled()
+
+
 def boxed(op: Operator) -> Callable[..., Any]:
     """`op` without its search for `__torch_function__`, which plain eager calls do not need."""
     return partial(torch._C._dispatch_call_boxed, op._handle)

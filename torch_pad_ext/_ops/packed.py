@@ -13,6 +13,9 @@ from .internals import PLAIN_TYPES
 _ops = torch.ops._torch_pad_ext
 fused_conv = _ops.fused_conv.default
 _boxed_conv = internals.boxed(fused_conv)
+# It has no derivative, and torch's stand-in for one would cost each call some microseconds.
+_registry = torch.library.Library("_torch_pad_ext", "IMPL")
+_registry.impl(fused_conv, torch.library.fallthrough_kernel, "Autograd")
 
 AnyGeometry = Geometry | PaddedGeometry
 
@@ -58,7 +61,7 @@ def takes(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     )
 
 
-def _arguments(input: Tensor, weight: Tensor, geometry: AnyGeometry) -> tuple[bool, Any]:
+def arguments_for(input: Tensor, weight: Tensor, geometry: AnyGeometry) -> tuple[bool, Any]:
     """Whether the layer is transposed, and the operator's arguments from `output_size` on."""
     if isinstance(geometry, Geometry):
         return True, route.operator_arguments(input, weight, geometry)
@@ -70,21 +73,20 @@ def convolve(
     weight: Tensor,
     bias: Tensor | None,
     packed: Tensor | None,
-    geometry: AnyGeometry,
-    affine: Tensor | None = None,
-    slope: float = 1.0,
+    arguments: tuple[bool, Any],
+    affine: Tensor | None,
+    slope: float,
 ) -> Tensor:
-    transposed, rest = _arguments(input, weight, geometry)
-    if not internals.is_plain_eager((input, weight, bias)):
-        return fused_conv(input, weight, bias, packed, affine, None, transposed, 1.0, slope, *rest)
-    with internals.below_autograd():
-        return _boxed_conv(input, weight, bias, packed, affine, None, transposed, 1.0, slope, *rest)
+    """For a call that `takes` allows, with the result of `arguments_for`."""
+    transposed, rest = arguments
+    call = fused_conv if internals.is_intercepting() else _boxed_conv
+    return call(input, weight, bias, packed, affine, None, transposed, 1.0, slope, *rest)
 
 
 def explain(
     input: Tensor, weight: Tensor, packed: Tensor | None, geometry: AnyGeometry
 ) -> Explanation:
-    transposed, arguments = _arguments(input, weight, geometry)
+    transposed, arguments = arguments_for(input, weight, geometry)
     algorithm, code, scratch, _ = _ops.explain(
         input.detach(), weight.detach(), packed, transposed, *arguments
     )

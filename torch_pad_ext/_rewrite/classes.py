@@ -17,7 +17,10 @@ from .._modules import frozen
 # A class with one of these may notice that it has been subclassed, or copy itself in its own way.
 _SPECIAL = {"__init_subclass__", "__reduce__", "__reduce_ex__", "__getnewargs__", "__slots__"}
 # A layer with one of these would save its packed weight, or counts on a call that ours do not make.
-_SPECIAL_IN_LAYERS = {"__getstate__", "__deepcopy__", "__getattribute__", "_output_padding"}
+_SPECIAL_IN_LAYERS = {
+    *("__getstate__", "__deepcopy__"),
+    *("__getattr__", "__getattribute__", "weight", "bias", "_output_padding"),
+}
 
 
 def can_freeze_sequence(sequence: nn.Module) -> bool:
@@ -94,7 +97,7 @@ def _reaches_its_base(kind: type) -> bool:
 def _own_bases(kind: type) -> list[type]:
     """The bases that come from neither `torch.nn` nor this package."""
     others = "torch.nn.", "torch_pad_ext."
-    return [base for base in kind.__mro__[:-1] if not base.__module__.startswith(others)]
+    return [base for base in kind.__mro__[:-1] if not f"{base.__module__}.".startswith(others)]
 
 
 def _defined(bases: Iterable[type]) -> set[str]:

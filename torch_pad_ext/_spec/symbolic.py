@@ -16,6 +16,15 @@ def is_static(size: Any) -> bool:
     return type(size) is int
 
 
+def constant(number: float) -> float:
+    """`number`, which Dynamo may have made a symbol of. A graph is tied to its value."""
+    if torch.compiler.is_dynamo_compiling():
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+        return guard_scalar(number)
+    return number
+
+
 def holds(condition: Any) -> bool:
     """The value of `condition`, or False where it depends on a tensor's data."""
     if type(condition) is torch.SymBool:
