@@ -87,6 +87,7 @@ def statistics_written_in_between(x, w):
     (lambda x, w: F.relu(up(x, w, w[0, :, 0]), inplace=True), []),
     (lambda x, w: F.leaky_relu_(norm(conv(x, w), weight=w[0, :, 0], bias=w[1, :, 1]) + x), []),
     (lambda x, w: torch.batch_norm(up(x, w), None, MEAN, MEAN, VARIANCE, False, 0, 1, False), []),
+    (lambda x, w: F.leaky_relu(conv(x, w), 2), []),
     (lambda x, w: F.dropout(norm(conv(x, w)), 0.5, False).contiguous().relu(), []),
     (lambda x, w: (norm(conv(x, w)) + norm(up(x, w))).relu(), []),
     (lambda x, w: operator.iadd(conv(x, w), norm(x)), ["batch_norm"]),
@@ -162,6 +163,18 @@ def test_infinities_and_nans_pass_as_in_stock(slope):
     x = torch.tensor([[[-math.inf, math.inf, math.nan, 1.0, -1.0]]])
     w = torch.tensor([[[1.0]], [[-1.0]]])
     torch.testing.assert_close(Rewritten(model).run(x, w), model(x, w), equal_nan=True)
+
+
+def test_a_symbolic_slope_is_fused_and_guarded():
+    def model(x, w, slope):
+        return F.leaky_relu(conv(F.leaky_relu(x, slope), w), slope)
+
+    rewritten, w = Rewritten(model, dynamic=True), nn.Parameter(torch.randn(4, 4, 3), False)
+    for length, slope in [(9, 0.25), (12, 0.25), (12, 0.5)]:
+        x = torch.randn(2, 4, length)
+        torch.testing.assert_close(rewritten.run(x, w, slope), model(x, w, slope))
+        assert work_left(rewritten) == []
+    assert len(rewritten.graphs) == 2
 
 
 @pytest.mark.parametrize("trained", ["x", "w", "residual", "scale"])

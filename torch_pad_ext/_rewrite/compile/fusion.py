@@ -17,7 +17,7 @@ from torch.fx import Graph, Node
 from ..._spec.layout import is_channels_last
 from ..._spec.symbolic import holds
 from . import choice, log, lowering, writes
-from .calls import OurCall, Unfit, example, read_our_call
+from .calls import OurCall, Unfit, example, is_tensor, read_our_call
 from .effects import Effects
 from .steps import Activation, Norm, Pointwise, Same, Sum, read_pointwise
 
@@ -69,7 +69,9 @@ def fuse(graph: Graph, effects: Effects) -> None:
     for node in sorted(changed, key=lambda each: -effects.place(chains[each].nodes[-1])):
         _write(chains[node])
     for node in dropped:
-        node.replace_all_uses_with(node.all_input_nodes[0])  # Only its shape is still read.
+        node.replace_all_uses_with(
+            next(filter(is_tensor, node.all_input_nodes))
+        )  # Only its shape is still read.
         graph.erase_node(node)
 
 

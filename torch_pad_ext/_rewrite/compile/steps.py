@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from ..._spec.symbolic import holds, is_static
 from .calls import by_target, example, is_tensor, read
@@ -119,10 +120,13 @@ def _relu(input: Node, inplace: bool = False) -> Activation:
 
 
 def _leaky_relu(input: Node, negative_slope: Any = 0.01, inplace: bool = False) -> Any:
-    if not isinstance(negative_slope, int | float) or not math.isfinite(negative_slope):
+    """`dynamic=True` makes a symbol of every float, so this ties the graph to the slope."""
+    value = example(negative_slope)
+    if isinstance(value, Tensor) or has_free_unbacked_symbols(value):
         return None
+    slope = float(value)
     # With a slope of 0 it turns -inf into NaN, which ReLU does not.
-    return Activation(input, float(negative_slope)) if negative_slope else None
+    return Activation(input, slope) if slope and math.isfinite(slope) else None
 
 
 def _functional_norm(
