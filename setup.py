@@ -42,9 +42,10 @@ def files(*patterns: str) -> list[str]:
     return [str(path) for pattern in patterns for path in sorted(CSRC.glob(pattern))]
 
 
+BINDINGS = [file for file in files("bindings/*.cpp") if file not in files("bindings/cuda*.cpp")]
 cpu = CppExtension(
     "torch_pad_ext._C",
-    files("cpu/**/*.cpp", "plan/*.cpp", "bindings/cpu.cpp", "bindings/schemas.cpp"),
+    files("cpu/**/*.cpp", "plan/*.cpp") + BINDINGS,
     depends=files("**/*.h"),
     include_dirs=[str(CSRC.resolve())],
     extra_compile_args=[STABLE_ABI, *CODE, "-ffp-contract=fast", "-fvisibility=hidden"],

@@ -46,6 +46,7 @@ from ._modules.pad import (
 from ._modules.reshape import Reshape
 from ._ops.winograd import allow_winograd
 from ._rewrite.convert import convert, revert
+from ._rewrite.enable import disable, enable
 from ._rewrite.explain import explain
 from ._rewrite.freeze import freeze
 
@@ -95,6 +96,8 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "convert",
+    "disable",
+    "enable",
     "explain",
     "freeze",
     "pad",

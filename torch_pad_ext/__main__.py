@@ -1,55 +1,58 @@
-"""`python -m torch_pad_ext` converts a small upsampling network, checks it and times it."""
+"""Runs a program under `enable()`, or with no arguments the demo."""
 
-import copy
-import statistics
-import timeit
+import os
+import runpy
+import sys
+import types
+import zipfile
+from pathlib import Path
 
-import torch
-from torch import nn
+from . import enable
+from ._demo import demo
 
-from . import __version__, convert, explain
-
-
-def upsampler() -> nn.Sequential:
-    """From 32 x 32 features to a 256 x 256 picture."""
-    return nn.Sequential(
-        nn.ReflectionPad2d(1),
-        nn.ConvTranspose2d(64, 64, 4, stride=2, padding=3),
-        nn.ReLU(inplace=True),
-        nn.ConvTranspose2d(64, 64, 4, stride=2, padding=1, groups=64),
-        nn.ReLU(inplace=True),
-        nn.ConvTranspose2d(64, 3, 4, stride=2, padding=1),
-    )
+USAGE = """\
+usage: python -m torch_pad_ext SCRIPT [ARGS...]      run a script under enable()
+       python -m torch_pad_ext -m MODULE [ARGS...]   run a module under enable()
+       python -m torch_pad_ext                       check and time a U-Net"""
 
 
-@torch.no_grad()
+def run_script(path: str) -> None:
+    """As `python path` does."""
+    is_source = not (os.path.isdir(path) or zipfile.is_zipfile(path) or path.endswith(".pyc"))
+    # Unless told not to, Python has put the working directory first for `-m`.
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        sys.path[:1] = [str(Path(path).resolve().parent)] if is_source else []
+    if not is_source:
+        runpy.run_path(path, run_name="__main__")
+        return
+    # `run_path` would give a relative `__file__`, and take `__main__` back before threads end.
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = os.path.abspath(path)
+    exec(compile(Path(path).read_bytes(), module.__file__, "exec"), vars(module))
+
+
+def refuse(problem: str) -> None:
+    print(f"{problem}\n{USAGE}", file=sys.stderr)
+    sys.exit(2)
+
+
 def main() -> None:
-    torch.manual_seed(0)
-    stock = upsampler().eval()
-    ours = convert(copy.deepcopy(stock))
-    input = torch.randn(1, 64, 32, 32)
-
-    threads = torch.get_num_threads()
-    print(f"torch_pad_ext {__version__}, torch {torch.__version__}, {threads} threads")
-    print(f"Instruction set: {explain(ours[0], input).instruction_set}")
-    features = input
-    for layer in ours:
-        if isinstance(layer, nn.ConvTranspose2d):
-            print(f"  {explain(layer, features).algorithm:<18}{layer}")
-        features = layer(features)
-    expected = stock(input)
-    torch.testing.assert_close(features, expected)
-    print(
-        f"Matches stock PyTorch: the largest difference is {(features - expected).abs().max():.1e}"
-    )
-
-    turns = [
-        [timeit.timeit(lambda model=model: model(input), number=3) / 3 for model in (stock, ours)]  # type: ignore[misc]
-        for _ in range(15)
-    ]
-    before, after = (statistics.median(times) * 1e3 for times in zip(*turns, strict=True))
-    print(f"Stock {before:.1f} ms, converted {after:.1f} ms: a speed-up of {before / after:.1f}x")
+    first, *rest = sys.argv[1:]
+    if first in ("-h", "--help"):
+        print(USAGE)
+    elif first == "-m" and rest:
+        enable()
+        sys.argv[:] = rest
+        runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
+    elif first.startswith("-"):
+        refuse("-m needs a module's name" if first == "-m" else f"unknown option {first!r}")
+    elif not os.path.exists(first):
+        refuse(f"can't open file {first!r}: it does not exist")
+    else:
+        enable()
+        del sys.argv[0]
+        run_script(first)
 
 
 if __name__ == "__main__":
-    main()
+    main() if sys.argv[1:] else demo()

@@ -1,13 +1,13 @@
 // Connects the CPU kernels to torch's dispatcher, allocator and thread pool.
 #include <cmath>
 
+#include "bindings/cpu.h"
+#include "bindings/hand_off.h"
 #include "bindings/operators.h"
 #include "cpu/conv/conv.h"
 #include "cpu/conv/fusion.h"
 #include "cpu/conv/machine.h"
-#include "cpu/pad/pad.h"
 #include "cpu/runtime/instruction_set.h"
-#include "cpu/runtime/scratch.h"
 #include "cpu/runtime/threads.h"
 
 namespace tpe {
@@ -18,33 +18,21 @@ void cpu::run_on_pool(Index count, void (*work)(Index, Index, void*), void* cont
   TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, count, 1, work, context));
 }
 
+Tensor Cpu::convolve(const ConvCall& call, cpu::Packed packed, double input_slope,
+                     const cpu::Epilogue& epilogue) {
+  ConvPlan plan = call.plan();
+  plan.input_slope = input_slope;
+  const cpu::Choice choice(plan, packed);
+  std::optional<Tensor> stocks;
+  if (const auto layer = hand_off(call, choice)) stocks = run_in_stock(call, *layer, input_slope);
+  Tensor output = stocks ? *stocks : allocate(call.layouts[call.target], dtype_code(input));
+  ConvData data = call.data(output);
+  data.epilogue = epilogue.is_idle() ? nullptr : &epilogue;
+  stocks ? cpu::finish_target(plan, data) : choice.run(data);
+  return output;
+}
+
 namespace {
-
-struct Cpu {
-  explicit Cpu(const Tensor& input) : input(input) {}
-
-  Tensor allocate(const Layout& layout, int32_t dtype) {
-    Tensor tensor = tpe::allocate(input, layout, dtype);
-    cpu::prefer_huge_pages(tensor.mutable_data_ptr(), tensor.numel() * tensor.element_size());
-    return tensor;
-  }
-
-  static constexpr auto pad = cpu::pad;
-  static constexpr auto pad_adjoint = cpu::pad_adjoint;
-  void convolve(const ConvPlan& plan, const ConvData& data) { cpu::Choice(plan).run(data); }
-  Tensor convolve(const ConvCall& call, cpu::Packed packed = {}, double input_slope = 1,
-                  const cpu::Epilogue& epilogue = {}) {
-    ConvPlan plan = call.plan();
-    plan.input_slope = input_slope;
-    Tensor output = allocate(call.layouts[call.target], dtype_code(input));
-    ConvData data = call.data(output);
-    data.epilogue = epilogue.is_idle() ? nullptr : &epilogue;
-    cpu::Choice(plan, packed).run(data);
-    return output;
-  }
-
-  const Tensor& input;
-};
 
 cpu::Packed packed_bytes(const std::optional<Tensor>& packed, const Tensor& input) {
   check(input.is_cpu(), "input must be a CPU tensor, got device type ", device_of(input).first);
@@ -133,7 +121,8 @@ Tensor fused_conv(const Tensor& input, const Tensor& weight, const std::optional
   return output;
 }
 
-// The algorithm, instruction set, scratch bytes and estimated cycles of a layer.
+// The algorithm, instruction set, scratch bytes and estimated cycles of a layer. The algorithm is
+// -1 where stock makes the call.
 Indices explain(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& packed,
                 bool transposed, const Indices& output_size, const Indices& stride,
                 const Indices& offset, const Indices& dilation, int64_t groups,
@@ -144,6 +133,7 @@ Indices explain(const Tensor& input, const Tensor& weight, const std::optional<T
   if (!call.has_sums()) return {0, instruction_set, 0, 0};
   const ConvPlan plan = call.plan();
   const cpu::Choice choice(plan, packed_bytes(packed, input));
+  if (hand_off(call, choice)) return {-1, instruction_set, 0, 0};
   return {choice.algorithm(), instruction_set, choice.scratch_bytes(),
           static_cast<Index>(std::min<double>(choice.cycles(), kMaxExtent))};
 }
@@ -162,8 +152,12 @@ Indices algorithm_names() {
 int64_t force(int64_t instruction_set, int64_t algorithm) {
   cpu::force_instruction_set(instruction_set);
   cpu::force_algorithm(algorithm);
+  forced_maker = algorithm < 0 ? Maker::kFaster : Maker::kOurs;
   return static_cast<int64_t>(cpu::best_instruction_set());
 }
+
+// Hands stock every call that it can make, until the next `force`.
+void force_stock() { forced_maker = Maker::kStock; }
 
 }  // namespace
 
@@ -177,6 +171,7 @@ STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CPU, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CompositeExplicitAutograd, library) {
   library.impl("force", TORCH_BOX(&force));
+  library.impl("force_stock", TORCH_BOX(&force_stock));
   library.impl("allow_winograd", TORCH_BOX(&cpu::allow_winograd));
   library.impl("algorithm_names", TORCH_BOX(&algorithm_names));
   library.impl("algorithms_run", TORCH_BOX(&cpu::algorithms_run));

@@ -26,7 +26,7 @@ STABLE_TORCH_LIBRARY(torch_pad_ext, library) {
       ") -> (Tensor, Tensor)");
 }
 
-// Behind `freeze`, `explain` and the tests. These may change in any release.
+// Behind `freeze`, `explain`, `enable` and the tests. These may change in any release.
 STABLE_TORCH_LIBRARY(_torch_pad_ext, library) {
   library.def("pack(Tensor weight, bool transposed, " TPE_GEOMETRY ") -> Tensor");
   library.def(
@@ -38,6 +38,18 @@ STABLE_TORCH_LIBRARY(_torch_pad_ext, library) {
       "output_size, " TPE_GEOMETRY ") -> int[]");
   library.def("allow_winograd(bool allowed) -> bool");
   library.def("force(int instruction_set, int algorithm) -> int");
+  library.def("force_stock() -> ()");
   library.def("algorithm_names() -> int[]");
   library.def("algorithms_run() -> int");
+
+  library.def("set_enabled(bool enabled, bool has_threads) -> ()");
+  library.def("note_stock_error(int type, int[] message) -> ()");
+  library.def("is_tracing(Tensor tensor) -> bool");
+  library.def("pads_run() -> int");
+  library.def(
+      "pad_verdict(Tensor? grad, Tensor input, int[] padding, int rank, int mode) -> int[]");
+  library.def(
+      "convolution_verdict(Tensor? grad, Tensor input, Tensor weight, Tensor? bias, int[] stride, "
+      "int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, "
+      "bool of_weight) -> int[]");
 }

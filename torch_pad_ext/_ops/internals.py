@@ -1,6 +1,7 @@
 """The private names of torch that this package relies on."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -23,11 +24,14 @@ GradModes = tuple[bool, bool]
 # Fake and functional tensors stand in for plain ones while torch traces a program.
 PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor})
 
+CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
 below_autograd = torch._C._AutoDispatchBelowAutograd
 without_autocast = torch._C._DisableAutocast
 any_autocast_enabled = torch._C._is_any_autocast_enabled
 allow_function_in_transform = enable_single_level_autograd_function
 without_modes = torch._C._DisableTorchDispatch
+scoped_library = torch.library._scoped_library
 weight_norm = torch._weight_norm
 native_functional = torch._C._nn  # What the wrappers in torch.nn.functional call.
 
@@ -192,6 +196,17 @@ def stock_conv_format(input: Tensor, weight: Tensor, *arguments: Any) -> torch.m
     """The layout of `torch.convolution(input, weight, None, *arguments)`, without running it."""
     backend = torch._C._select_conv_backend(input, weight, None, *arguments)
     return torch._C._conv_determine_backend_memory_format(input, weight, backend)
+
+
+def stock_uses_onednn(input: Tensor, weight: Tensor, *arguments: Any) -> bool:
+    """Whether `torch.convolution(input, weight, None, *arguments)` would run in oneDNN."""
+    backend: Any = torch._C._select_conv_backend(input, weight, None, *arguments)
+    return backend.name in ("Mkldnn", "MkldnnTranspose")
+
+
+def has_other_threads() -> bool:
+    """Whether another thread is running Python code, be it one that `threading` does not know."""
+    return len(sys._current_frames()) > 1
 
 
 def schema(op: Operator) -> torch.FunctionSchema:

@@ -90,6 +90,8 @@ def explain(
     algorithm, code, scratch, _ = _ops.explain(
         input.detach(), weight.detach(), packed, transposed, *arguments
     )
+    if algorithm < 0:  # The call is handed to stock.
+        return Explanation("aten", "aten", None)
     return Explanation(ALGORITHMS[algorithm], INSTRUCTION_SETS[code], scratch)
 
 

@@ -1,0 +1,77 @@
+#include "bindings/hand_off.h"
+
+namespace tpe {
+namespace {
+
+// A copy of `input` after a leaky ReLU, as the epilogue of a layer that does nothing else.
+Tensor activated(const ConvCall& call, double slope) {
+  const Layout& given = call.layouts[call.source()];
+  const Layout layout = dense_layout(given.sizes, is_channels_last(given));
+  Tensor copy = copy_with_layout(call.input, layout);
+  const Index rank = layout.rank() - 2, channels = layout.sizes[1];
+  const Indices ones(rank, 1), zeros(rank, 0);
+  Indices kernel(rank + 2, 1);
+  kernel[0] = channels;
+  const ConvPlan identity =
+      plan_conv(Target::kY, call.number, {layout, dense_layout(kernel, false), layout},
+                {ones, zeros, ones, channels, zeros}, 0);
+  cpu::Epilogue epilogue;
+  epilogue.slope = slope;
+  cpu::finish_target(identity, {nullptr, nullptr, copy.mutable_data_ptr(), nullptr, &epilogue});
+  return copy;
+}
+
+}  // namespace
+
+std::optional<StockLayer> hand_off(const ConvCall& call, const cpu::Choice& choice) {
+  const ConvArguments& arguments = call.arguments;
+  const Index rank = call.layouts.w.rank() - 2;
+  if (call.target != arguments.output() || rank > 3 || !prefers_stock(choice)) return std::nullopt;
+
+  const Indices zeros(rank, 0);
+  StockLayer layer{
+      {},
+      {},
+      {arguments.stride, zeros, arguments.dilation, arguments.transposed, zeros, arguments.groups}};
+  for (Index a = rank - 1; a >= 0; --a) {
+    const Index size = call.layouts[call.source()].sizes[a + 2];
+    const Index outputs = call.layouts[call.target].sizes[a + 2];
+    const Index kernel = call.layouts.w.sizes[a + 2], stride = arguments.stride[a];
+    const Index before = arguments.offset[a], reach = (kernel - 1) * arguments.dilation[a] + 1;
+    const Index mode = arguments.modes[a];
+    if (before < 0) return std::nullopt;
+    if (std::max({size, outputs, stride, arguments.dilation[a], before, reach}) > kMaxStockExtent) {
+      return std::nullopt;
+    }
+    if (arguments.transposed) {
+      const Index extra = outputs - ((size - 1) * stride + reach - 2 * before);
+      if (mode != 0 || extra < 0 || extra >= stride) return std::nullopt;
+      layer.geometry.padding[a] = before, layer.geometry.output_padding[a] = extra;
+      continue;
+    }
+    const auto fits = [&](Index after) {
+      return floor_div(before + size + after - reach, stride) + 1 == outputs;
+    };
+    const Index after = greater((outputs - 1) * stride + reach - size - before, 0);
+    const bool stock_pads = mode == 0 && fits(before);
+    // A padded copy that dwarfs its input would cost more than stock can gain.
+    if (!stock_pads && (!fits(after) || greater(before, after) > size + kernel))
+      return std::nullopt;
+    layer.geometry.padding[a] = stock_pads ? before : 0;
+    layer.widths.insert(layer.widths.end(), {stock_pads ? 0 : before, stock_pads ? 0 : after});
+    layer.modes.push_back(mode);
+  }
+  if (layer.widths == Indices(2 * rank, 0)) layer.widths.clear();
+  return layer;
+}
+
+std::optional<Tensor> run_in_stock(const ConvCall& call, const StockLayer& layer,
+                                   double input_slope) {
+  Tensor input = input_slope == 1 ? call.input : activated(call, input_slope);
+  if (!layer.widths.empty()) input = pad<Cpu>(input, layer.widths, layer.modes, 0, 0, std::nullopt);
+  const auto output = stock::convolution(input, call.weight, call.bias, layer.geometry);
+  if (!output || dtype_code(*output) != dtype_code(input)) return std::nullopt;
+  return with_layout(*output, call.layouts[call.target]);
+}
+
+}  // namespace tpe

@@ -1,0 +1,36 @@
+// Hands a layer's forward pass to stock where the chooser expects that to be faster.
+#pragma once
+
+#include <atomic>
+
+#include "bindings/cpu.h"
+#include "bindings/stock.h"
+
+namespace tpe {
+
+// Who makes a call that both could. Only the tests leave kFaster.
+enum class Maker { kFaster, kOurs, kStock };
+inline std::atomic<Maker> forced_maker{Maker::kFaster};
+
+inline bool prefers_stock(const cpu::Choice& choice) {
+  const Maker maker = forced_maker.load(std::memory_order_relaxed);
+  return maker == Maker::kFaster ? choice.loses_to_stock() : maker == Maker::kStock;
+}
+
+// Some of stock's kernels hold sizes and steps in 32 bits.
+constexpr Index kMaxStockExtent = Index{1} << 30;
+
+// A layer as our pad, if `widths` is not empty, and then one call of stock's.
+struct StockLayer {
+  Indices widths, modes;
+  stock::Geometry geometry;
+};
+
+// Empty unless stock can make the call, and should.
+std::optional<StockLayer> hand_off(const ConvCall& call, const cpu::Choice& choice);
+
+// The result has the call's own layout. It is empty if stock failed.
+std::optional<Tensor> run_in_stock(const ConvCall& call, const StockLayer& layer,
+                                   double input_slope);
+
+}  // namespace tpe

@@ -1,0 +1,89 @@
+"""A layer that is handed to stock gives what our own direct sum gives, with the same strides."""
+
+import contextlib
+import random
+
+import pytest
+import torch
+from enabled import PRIVATE, assert_same, forced, ran
+from torch.nn import functional as F
+
+import torch_pad_ext as tpe
+
+OPS = torch.ops.torch_pad_ext
+
+
+def laid_out(rng, shape, dtype):
+    values = torch.randn(shape).to(dtype)
+    return values.movedim(1, -1).contiguous().movedim(-1, 1) if rng.random() < 0.4 else values
+
+
+def check(seed):
+    """Returns whether the layer of this seed was handed over."""
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    rank, transposed, groups = rng.randint(1, 3), rng.random() < 0.4, rng.choice([1, 1, 2])
+    dtype = rng.choice([torch.float32, torch.float32, torch.float64, torch.bfloat16])
+    size, kernel, stride, dilation, offset, modes = (
+        rng.choices(values, k=rank)
+        for values in (
+            [1, 4, 7],
+            [1, 2, 3],
+            [1, 1, 2, 3],
+            [1, 1, 2],
+            [0] * 5 + [1] * 5 + [3, -1],
+            [0] * (30 if transposed else 3) + [1, 2, 3, 4],
+        )
+    )
+    result = []
+    for n, k, s, d, before in zip(size, kernel, stride, dilation, offset, strict=True):
+        reach, after = (k - 1) * d + 1, before + rng.choice([0, 0, 0, 0, -1, 1])
+        both = before + after
+        result.append(
+            max((n - 1) * s + reach - both if transposed else (n + both - reach) // s + 1, 1)
+        )
+    batch, inputs, outputs = rng.choices([1, 2, 3], k=3)
+    x = laid_out(rng, [batch, groups * inputs, *size], dtype)
+    channels = [groups * inputs, outputs] if transposed else [groups * outputs, inputs]
+    w, bias = laid_out(rng, channels + kernel, dtype), torch.randn(groups * outputs).to(dtype)
+    residual = laid_out(rng, [batch, groups * outputs, *result], dtype)
+    fused = torch.randn(2, groups * outputs), residual, transposed, *rng.choices([0, 0.25, 1], k=2)
+    geometry = result, stride, offset, dilation, groups, modes
+    op, kept = OPS.conv_transpose if transposed else OPS.padded_conv, x.clone()
+
+    def results():
+        return [op(x, w, None, *geometry), PRIVATE.fused_conv(x, w, bias, None, *fused, *geometry)]
+
+    with forced("direct"):
+        expected = results()
+    ran()
+    with forced("aten"), tpe.enable() if seed % 8 == 0 else contextlib.nullcontext():
+        assert_same(results(), expected, f"seed {seed}")
+        handed = PRIVATE.explain(x, w, None, transposed, *geometry)[0] == -1
+    assert handed == (not ran()) and torch.equal(x, kept)
+    return handed
+
+
+def test_random_layers():
+    assert 200 < sum(check(seed) for seed in range(500)) < 500
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect"])
+def test_explain_says_aten_and_gradients_still_flow(mode):
+    layer, x = tpe.Conv2d(8, 8, 3, padding=1, padding_mode=mode), torch.randn(2, 8, 9, 9)
+    padded = F.pad(x, (1, 1, 1, 1), "constant" if mode == "zeros" else mode)
+    with forced("aten"):
+        assert tpe.explain(layer, x) == ("aten", "aten", None)
+        ours, stock = layer(x), F.conv2d(padded, layer.weight, layer.bias)
+        grads = [torch.autograd.grad(y.square().sum(), layer.weight)[0] for y in (ours, stock)]
+    assert_same([ours, grads[0]], [stock, grads[1]])
+    with forced("direct"):
+        assert tpe.explain(layer, x).algorithm == "direct"
+
+
+def test_autocast_does_not_reach_stocks_call():
+    x, w = torch.randn(2, 8, 9, 9), torch.randn(8, 8, 3, 3)
+    geometry = [7, 7], [1, 1], [0, 0], [1, 1], 1, [0, 0]
+    with forced("aten"), torch.autocast("cpu"):
+        ours = PRIVATE.fused_conv(x, w, None, None, None, None, False, 1.0, 1.0, *geometry)
+    assert_same([ours], [F.conv2d(x, w)])
