@@ -22,7 +22,9 @@ from torch import nn
 from torch._inductor.utils import run_and_get_code
 
 import torch_pad_ext as tpe
+from torch_pad_ext._ops import packed
 from torch_pad_ext._rewrite.compile import calls, choice, writes
+from torch_pad_ext._spec.geometry import PaddedGeometry
 
 conv, up = partial(F.conv1d, padding=1), partial(F.conv_transpose1d, padding=1)
 leaky = partial(F.leaky_relu, negative_slope=0.1)
@@ -291,3 +293,14 @@ def test_layers_on_which_aten_is_faster(rank, widths, expected, monkeypatch):
     rewritten = Rewritten(model)
     torch.testing.assert_close(rewritten.run(x), model(x))
     assert rewritten.calls() == expected
+
+
+@pytest.mark.parametrize("channels, length, groups", [(1, 3, 1), (64, 2000, 1), (64, 2000, 64)])
+def test_the_operators_own_chooser_decides(channels, length, groups, monkeypatch):
+    monkeypatch.undo()
+    x, w = torch.randn(2, channels, length), torch.randn(channels, channels // groups, 3) / 8
+    geometry = PaddedGeometry([1], [1], [1], [1], groups, [0], "")
+    on_aten = packed.explain(x, w, None, geometry).algorithm == "aten"
+    rewritten = Rewritten(lambda x, w: conv(x, w, groups=groups))
+    torch.testing.assert_close(rewritten.run(x, w), conv(x, w, groups=groups), rtol=0, atol=1e-4)
+    assert rewritten.calls() == ["conv" if on_aten else CONV]

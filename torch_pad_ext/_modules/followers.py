@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._ops import internals
+from .._ops import internals, packed
 from .._spec.symbolic import constant
 from .frozen_layers import Frozen
 
@@ -130,8 +130,5 @@ def _scale_and_shift(norm: Any, input: Tensor, channels: int) -> Tensor | None:
             and tensor.shape == (channels,)
         ):
             return None
-    scale = ((variance if mean.dtype is wide else variance.to(wide)) + norm.eps).rsqrt()
-    if weight is not None:
-        scale = scale * weight
-    shift = -mean * scale if bias is None else torch.addcmul(bias, mean, scale, value=-1)
-    return torch.stack([scale, shift])
+    variance = variance if mean.dtype is wide else variance.to(wide)
+    return packed.scale_and_shift(mean, variance, weight, bias, norm.eps)

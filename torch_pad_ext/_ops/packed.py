@@ -83,6 +83,15 @@ def convolve(
     return call(input, weight, bias, packed, affine, None, transposed, 1.0, slope, *rest)
 
 
+def scale_and_shift(mean: Tensor, variance: Tensor, weight: Any, bias: Any, eps: float) -> Tensor:
+    """A batch norm as an `affine`, in the dtype of `variance`. It takes FX proxies too."""
+    scale = (variance + eps).rsqrt()
+    if weight is not None:
+        scale = scale * weight
+    shift = -mean * scale if bias is None else torch.addcmul(bias, mean, scale, value=-1)
+    return torch.stack([scale, shift])
+
+
 def explain(
     input: Tensor, weight: Tensor, packed: Tensor | None, geometry: AnyGeometry
 ) -> Explanation:

@@ -184,8 +184,9 @@ def _activating_readers(
     node: Node, chains: dict[Node, _Chain], effects: Effects, refusals: _Refusals
 ) -> dict[Node, _Chain]:
     """If `node` is an activation that only layers read, their chains with it taken in."""
-    step = read_pointwise(node)
-    if not isinstance(step, Activation):
+    # Reading a node may tie the graph to its slope, so those far from any layer are not read.
+    near = any(user in chains for each in (node, *node.all_input_nodes) for user in each.users)
+    if not near or not isinstance(step := read_pointwise(node), Activation):
         return {}
     in_place = bool(writes.written(node))
     results = [node, step.input] if in_place else [node]

@@ -30,11 +30,13 @@ class _Writer(GraphAppendingTracer):
 
     def __call__(self, function: Any, *arguments: Any, like: Any = None, **keywords: Any) -> Proxy:
         """`like` is the result's example."""
-        proxies = map_arg((arguments, keywords), self.proxy)  # type: ignore[arg-type]
-        result = self.create_proxy("call_function", function, *proxies)
+        result = self.create_proxy("call_function", function, *self.proxies((arguments, keywords)))
         if like is not None:
             result.node.meta["example_value"] = like
         return result
+
+    def proxies(self, arguments: Any) -> Any:
+        return map_arg(arguments, self.proxy)  # type: ignore[arg-type]
 
     def create_node(self, *arguments: Any, **keywords: Any) -> Node:
         node = super().create_node(*arguments, **keywords)
@@ -117,7 +119,11 @@ def fused(end: Node, call: OurCall, into: Node | None) -> Node:
     """Makes `call` just before `end`, whose result it has. It is written to `into`, if given."""
     with _writing(end) as emit:
         if isinstance(call.affine, Norm):
-            call = call._replace(affine=_scale_and_shift(emit, call.affine))
+            # It is worked out at each call, since the statistics may change between two.
+            wide = torch.promote_types(example(end).dtype, torch.float32)
+            mean, variance, weight, bias, eps = emit.proxies(call.affine[1:])
+            affine = packed.scale_and_shift(mean, variance.to(wide), weight, bias, eps)
+            call = call._replace(affine=affine)
         result = emit(packed.fused_conv, *call)
         if into:
             result = emit(aten.copy_.default, into, result)
@@ -125,14 +131,3 @@ def fused(end: Node, call: OurCall, into: Node | None) -> Node:
             result = emit.laid_out(result, example(end))
     result.node.meta |= end.meta
     return result.node
-
-
-def _scale_and_shift(emit: _Writer, norm: Norm) -> Proxy:
-    """They are worked out at each call, since the statistics may change between two."""
-    wide = torch.promote_types(example(norm.input).dtype, torch.float32)
-    mean, variance, weight, bias = (each and emit(aten.to.dtype, each, wide) for each in norm[1:5])
-    scale: Any = emit(torch.rsqrt, emit(torch.add, variance, norm.eps))
-    if weight is not None:
-        scale = scale * weight
-    shift = -(scale * mean) if bias is None else bias - scale * mean
-    return emit(torch.stack, [scale, shift])
