@@ -1,14 +1,17 @@
 """A layer or a whole model as ONNX Runtime and OpenVINO run it, at a fixed shape."""
 
+from pathlib import Path
+
 import onnxruntime
 import openvino
 import torch
 from onnx import TensorProto, helper, numpy_helper
-from torch import Tensor
+from torch import Tensor, nn
 
 from .timing import Call
 from .workloads import ConvLayer
 
+_EXPORTS = Path(__file__).parents[1] / "build" / "onnx"
 _ONNX_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -39,6 +42,18 @@ def onnx_layer(layer: ConvLayer) -> bytes:
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
     return bytes(model.SerializeToString())
+
+
+def onnx_model(name: str, model: nn.Module, input: Tensor) -> str:
+    """The path of its export, which is kept for later runs on the same weights and input shape."""
+    total = sum(tensor.abs().sum(dtype=torch.float64) for tensor in model.state_dict().values())
+    path = _EXPORTS / f"{name}-{'x'.join(map(str, input.shape))}-{total:.5e}.onnx"
+    if not path.exists():
+        _EXPORTS.mkdir(parents=True, exist_ok=True)
+        with torch.no_grad():
+            exported = torch.onnx.export(model, (input,), input_names=["x"], verbose=False)
+        exported.save(path, external_data=False)
+    return str(path)
 
 
 def onnx_runtime(model: bytes | str, input: Tensor) -> Call:

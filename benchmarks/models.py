@@ -1,83 +1,115 @@
-"""Times whole models: `convert` against stock, and our backend against stock Inductor.
+"""Times whole models on each route, against stock, Inductor, ONNX Runtime and OpenVINO.
 
-Run with: python -m benchmarks.models [names of models]
+Run with: python -m benchmarks.models [model ...] [--routes route ...]
 """
 
 import argparse
-import copy
-from collections.abc import Callable
+import json
+from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-import torch_pad_ext as tpe
+from . import memory, networks, routes
+from .model_results import Results, draw, summarise
+from .routes import ROUTES, stock_of
+from .timing import REST, keep_heap_warm, race
 
-from .networks import WORKLOADS
-from .timing import keep_heap_warm, race
-
-
-def step(model: nn.Module, input: Tensor) -> Callable[[], list[Tensor]]:
-    """A call that returns the output and, in training mode, the parameters' gradients."""
-
-    def infer() -> list[Tensor]:
-        with torch.no_grad():
-            return [model(input)]
-
-    def train() -> list[Tensor]:
-        output = model(input)
-        loss = nn.functional.softplus(-output).mean()
-        return [output, *torch.autograd.grad(loss, list(model.parameters()))]
-
-    return train if model.training else infer
+# Gradients get more room: a ReLU's flips where rounding moves its input across zero.
+TOLERANCES = {"error": 1e-4, "gradient error": 2e-2}
 
 
-def check(name: str, results: list[Tensor], expected: list[Tensor]) -> None:
-    """Gradients get more room: a ReLU's flips where rounding moves its input across zero."""
-    for index, (result, wanted) in enumerate(zip(results, expected, strict=True)):
-        error = (result - wanted).norm() / wanted.norm()
-        if not error < (2e-2 if index else 1e-4):
-            raise SystemExit(f"{name}: result {index} is off by {error:.1e} of its norm")
+def contenders_for(name: str, chosen: list[str]) -> list[str]:
+    """Stock comes before the contenders that are checked against it."""
+    wanted = [ROUTES[each] for each in chosen if each != "training" or name in networks.TRAINED]
+    listed = (each for _, ours, peers in wanted for each in (stock_of(ours), *peers, ours))
+    return list(dict.fromkeys(listed))
 
 
-def measure(name: str, seconds: float) -> dict[str, float]:
-    torch.manual_seed(0)
+def relative_error(actual: list[Tensor], expected: list[Tensor]) -> float:
+    result, wanted = (torch.cat([t.flatten() for t in each]) for each in (actual, expected))
+    return float((result - wanted).double().norm() / wanted.double().norm())
+
+
+def measure(name: str, contenders: list[str], options: argparse.Namespace) -> Results:
     torch.compiler.reset()
-    model, input = WORKLOADS[name]()
-    models = {
-        "stock": model,
-        "convert": tpe.convert(copy.deepcopy(model)),
-        "inductor": torch.compile(model),
-        "backend": torch.compile(model, backend="torch_pad_ext"),
-    }
-    calls = {contender: step(each, input) for contender, each in models.items()}
-    expected = calls["stock"]()
+    model, input = networks.build(name)
+    calls = {each: routes.prepare(each, name, model, input) for each in contenders}
+    found: dict[str, dict[str, float]] = {key: {} for key in TOLERANCES}
+    expected = {}
     for contender, call in calls.items():
-        call()  # A model with graph breaks settles on its graphs in the second call.
-        check(f"{name}, {contender}", call(), expected)
-    return race(calls, seconds, rounds=11)
+        with routes.setting(contender):
+            # A model with graph breaks settles on its graphs in the second call, which is untimed.
+            output, *gradients = call()
+        if contender == stock_of(contender):
+            expected[contender] = output, gradients
+            continue
+        stocks = expected[stock_of(contender)]
+        found["error"][contender] = relative_error([output], [stocks[0]])
+        if gradients:
+            found["gradient error"][contender] = relative_error(gradients, stocks[1])
+    seconds = options.seconds * len(calls)
+    found["seconds"] = race(calls, seconds, options.rounds, REST, routes.setting)
+    times = ", ".join(f"{each} {time * 1e3:.1f} ms" for each, time in found["seconds"].items())
+    print(f"{name}: {times}", flush=True)
+    return {key: {name: row} for key, row in found.items() if row}
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add, known = parser.add_argument, [*networks.GROUPS, *networks.BUILDERS]
+    add("models", nargs="*", help=f"of {', '.join(known)}; main and unhelped by default")
+    add("--routes", nargs="+", choices=ROUTES, default=[r for r in ROUTES if r != "both"])
+    add("--seconds", type=float, default=1, help="for each contender on a model, at least")
+    add("--rounds", type=int, default=5, help="the turns of each contender")
+    add("--memory", action="store_true", help="measure peak memory instead, in fresh processes")
+    add("--save", type=Path, help="write the results to this JSON file, after each model")
+    add("--load", type=Path, nargs="+", default=[], help="start from these saved results")
+    add("--chart", type=Path, help="draw the results into this picture")
+    options = parser.parse_args()
+    if unknown := set(options.models) - set(known):
+        parser.error(f"models must be among {', '.join(known)}, got {', '.join(unknown)}")
+    groups = {key: [each.__name__ for each in group] for key, group in networks.GROUPS.items()}
+    names = options.models or ([] if options.load else ["main", "unhelped"])
+    options.models = [each for name in names for each in groups.get(name, [name])]
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", help=f"some of {', '.join(WORKLOADS)}")
-    parser.add_argument("--seconds", type=float, default=6, help="least time to measure a model")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.models) - set(WORKLOADS):
-        parser.error(f"models must be among {', '.join(WORKLOADS)}, got {', '.join(unknown)}")
+    options = parse()
     keep_heap_warm()
-    # Both backends' graphs count against one limit for each function, so each gets stock's share.
-    torch._dynamo.config.recompile_limit *= 2
+    # The graphs of three contenders count against one limit for each function.
+    torch._dynamo.config.recompile_limit *= 3
+    results: Results = {key: {} for key in ("seconds", *TOLERANCES, "bytes")}
 
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, milliseconds\n")
-    print("| Model | Stock | `convert` | Speed-up | Inductor | Our backend | Speed-up |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for name in arguments.models or WORKLOADS:
-        times = measure(name, arguments.seconds)
-        cells = []
-        for pair in (("stock", "convert"), ("inductor", "backend")):
-            theirs, ours = (times[contender] * 1e3 for contender in pair)
-            cells.append(f"{theirs:.1f} | {ours:.1f} | {theirs / ours:.2f}x")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    def add(more: Results) -> None:
+        """A model's new row replaces its old one, so that every ratio comes from one race."""
+        for key, rows in more.items():
+            results[key].update(rows)
+        if options.save:
+            options.save.write_text(json.dumps(results, indent=1) + "\n")
+
+    for saved in [json.loads(path.read_text()) for path in options.load]:
+        add(saved)
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    for name in options.models:
+        contenders = contenders_for(name, options.routes)
+        if options.memory:
+            add({"bytes": {name: {each: memory.peak_bytes(each, name) for each in contenders}}})
+        elif contenders:
+            add(measure(name, contenders, options))
+    summarise(results)
+    if options.chart:
+        draw(results, options.chart)
+    wrong = [
+        f"{name}, {contender}: {key} {error:.1e}"
+        for key, tolerance in TOLERANCES.items()
+        for name, row in results[key].items()
+        for contender, error in row.items()
+        if not error < tolerance
+    ]
+    if wrong:
+        raise SystemExit("\n".join(["These differ from stock:", *wrong]))
 
 
 if __name__ == "__main__":

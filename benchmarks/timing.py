@@ -4,6 +4,7 @@ import ctypes
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -22,24 +23,30 @@ def keep_heap_warm() -> None:
 
 
 def race(
-    contenders: Mapping[str, Call], seconds: float = 0.4, rounds: int = 5, rest: float = 0.0
+    contenders: Mapping[str, Call],
+    seconds: float = 0.4,
+    rounds: int = 5,
+    rest: float = 0.0,
+    setting: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> dict[str, float]:
     """The median seconds of a call of each contender.
 
     They take turns, so that a slow spell of the machine hits all alike. Each turn starts with an
-    untimed call, and after `rest` seconds, in which another runtime's threads stop spinning.
+    untimed call, and after `rest` seconds, in which another runtime's threads stop spinning. It
+    runs in the `setting` of the contender's name.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     turn = seconds / rounds / len(contenders)
     for _ in range(rounds):
         for name, call in contenders.items():
             time.sleep(rest)
-            call()
             samples: list[float] = []
-            while not samples or sum(samples) < turn:
-                start = time.perf_counter()
+            with setting(name):
                 call()
-                samples.append(time.perf_counter() - start)
+                while not samples or sum(samples) < turn:
+                    start = time.perf_counter()
+                    call()
+                    samples.append(time.perf_counter() - start)
             times[name].append(statistics.median(samples))
     return {name: statistics.median(values) for name, values in times.items()}
 
