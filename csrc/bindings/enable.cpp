@@ -36,7 +36,7 @@ void set_enabled(bool on, bool has_threads) {
   // No other thread can start an operator now. This lets those that just did get past the table.
   if (has_threads) std::this_thread::sleep_for(std::chrono::milliseconds(2));
   if (!must_change()) return;
-  if (!on) return delete std::exchange(registered, nullptr);
+  if (!on) return forget_plans(), delete std::exchange(registered, nullptr);
   registered = new Library(Library::Kind::IMPL, "aten", "CPU", __FILE__, __LINE__);
   register_convolutions(*registered);
   register_pads(*registered);

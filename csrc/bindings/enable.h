@@ -12,6 +12,7 @@ using Library = torch::stable::detail::StableLibrary;
 
 void register_convolutions(Library& library);
 void register_pads(Library& library);
+void forget_plans();  // Those that this thread keeps.
 
 // Every kernel starts with this. It returns false while the kernel is only to pass calls on.
 bool enter();

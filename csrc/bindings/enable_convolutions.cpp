@@ -1,10 +1,12 @@
 // `enable`'s kernels for `aten::convolution` and `aten::convolution_backward`.
 //
-// A call is judged in order of cost: its arguments, its size, whether one like it has lost before,
-// the chooser's estimate, and last whether the strides of stock's result are known.
+// A call is judged in order of cost: its arguments, the chooser's estimate, which each thread keeps
+// for the calls that it has met, and last whether the strides of stock's result are known.
+#include <memory>
 
 #include "bindings/enable.h"
 #include "bindings/hand_off.h"
+#include "cpu/runtime/instruction_set.h"
 
 namespace tpe::enable {
 namespace {
@@ -12,13 +14,31 @@ namespace {
 using torch::stable::detail::from;
 using torch::stable::detail::to;
 
-// With fewer multiply-adds than this, planning would take longer than the sums.
-constexpr double kTinyProducts = 1 << 14;
+// Stock takes about this long over the smallest call. Ours is left a tiny one only if it is done by
+// then.
+constexpr double kStockCallCycles = 12000, kTinyProducts = 1 << 14;
 constexpr Reason kSlower = "stock is faster";
 constexpr Reason kUnknownStrides = "stock's strides for it are not known";
 
-// Hashes of the calls that stock last won, so that a layer that we cannot help is planned once.
-thread_local std::array<uint64_t, 512> lost_calls;
+// What the chooser said of one call. Planning takes as long as a small layer does.
+struct Planned {
+  Planned(Indices key, const ConvPlan& plan, Layout layout, bool channels_last)
+      : key(std::move(key)),
+        plan(plan),
+        choice(this->plan),
+        layout(std::move(layout)),
+        channels_last(channels_last),
+        loses(prefers_stock(choice)) {}
+
+  const Indices key;
+  const ConvPlan plan;
+  const cpu::Choice choice;
+  const Layout layout;  // The result's.
+  const bool channels_last, loses;
+};
+
+// By the hash of their keys. A newcomer takes the place of the call before it.
+thread_local std::array<std::shared_ptr<const Planned>, 512> planned_calls;
 
 // Stock repeats a list of one value for every axis.
 Index at(const Indices& values, Index a) { return values[values.size() == 1 ? 0 : a]; }
@@ -64,38 +84,20 @@ class Call {
   template <class Use>
   Reason decide(Target target, const Use& use) const {
     if (doubt) return doubt;
-    const bool forced = forced_maker.load(std::memory_order_relaxed) != Maker::kFaster;
-    if (!forced && products_ < kTinyProducts) return "it is tiny";
-    const uint64_t key = hash(target);
-    uint64_t& lost = lost_calls[key % lost_calls.size()];
-    if (!forced && lost == key) return kSlower;
-
-    ConvLayouts layouts;
-    layouts[input()] = checked_layout("input", input_);
-    layouts.w = checked_layout("weight", weight_);
-    if (grad_) layouts[output()] = checked_layout("grad_output", *grad_);
-    if (bias_) checked_layout("bias", *bias_);
-    const bool channels_last = is_seen_channels_last(layouts[input()], layouts.w);
-    if (channels_last && rank_ == 1) return kUnknownStrides;
-    layouts[target] = dense_layout(
-        grad_ ? layouts[target].sizes : Indices(output_sizes_, output_sizes_ + rank_ + 2),
-        channels_last);
-    ConvArguments arguments{{}, {}, {}, geometry_.groups, Indices(rank_, 0), geometry_.transposed};
-    for (Index a = 0; a < rank_; ++a) {
-      arguments.stride.push_back(at(geometry_.stride, a));
-      arguments.offset.push_back(at(geometry_.padding, a));
-      arguments.dilation.push_back(at(geometry_.dilation, a));
-    }
-    const ConvPlan plan = plan_conv(target, *number_of(dtype_of(input_)), layouts, arguments,
-                                    bias_ ? bias_->stride(0) : 1);
-    const cpu::Choice choice(plan);
-    if (prefers_stock(choice)) {
-      if (!forced) lost = key;
-      return kSlower;
-    }
-    if (channels_last && !stays_channels_last(target, layouts[target])) return kUnknownStrides;
+    if (!number_of(dtype_of(input_))) return "its dtype";
+    const std::shared_ptr<const Planned> planned = recall(target);
+    if (!planned) return kUnknownStrides;
+    if (planned->loses) return kSlower;
+    const bool is_tiny = products_ < kTinyProducts && forced_maker == Maker::kFaster;
+    if (is_tiny && planned->choice.cycles() > kStockCallCycles) return "it is tiny";
+    if (planned->channels_last && !stays_channels_last(target, planned->layout))
+      return kUnknownStrides;
     if (!grad_ && is_tracing(input_)) return "torch.jit.trace is recording";
-    use(choice, layouts[target]);
+    checked_layout("input", input_);
+    checked_layout("weight", weight_);
+    if (grad_) checked_layout("grad_output", *grad_);
+    if (bias_) checked_layout("bias", *bias_);
+    use(planned->choice, planned->layout);
     return nullptr;
   }
 
@@ -129,7 +131,8 @@ class Call {
   Reason check_arguments() {
     constexpr Reason kBad = "its arguments";
     if (!input_.defined() || !weight_.defined() || (grad_ && !grad_->defined())) return kBad;
-    if (!number_of(dtype_of(input_))) return "its dtype";
+    const ScalarType dtype = dtype_of(input_);
+    if (!number_of(dtype) && (grad_ || dtype != ScalarType::Long)) return "its dtype";
     for (const Tensor* other : {&weight_, bias_, grad_}) {
       if (other && dtype_code(*other) != dtype_code(input_)) return "its dtypes differ";
     }
@@ -171,25 +174,59 @@ class Call {
                                                                                     : kBad;
   }
 
-  // Of everything that the chooser sees.
-  uint64_t hash(Target target) const {
-    uint64_t state = 0;
-    const auto add = [&](const auto& values) {
-      for (Index value : values) {
-        state = (state + value + 1) * 0x9e3779b97f4a7c15;
-        state ^= state >> 29;
-      }
-    };
+  // Everything that the chooser sees. Only the tests force it, and their calls are not kept.
+  Indices key_of(Target target) const {
+    Indices key;
+    key.reserve(64);
+    key.assign({static_cast<Index>(target), geometry_.transposed, geometry_.groups, rank_,
+                dtype_code(input_), bias_stride(), cpu::is_winograd_allowed(),
+                static_cast<Index>(cpu::instruction_set()), torch::stable::get_num_threads()});
     for (const Tensor* tensor : {&input_, &weight_, grad_}) {
-      if (tensor) add(tensor->sizes()), add(tensor->strides());
+      if (!tensor) continue;
+      for (auto list : {tensor->sizes(), tensor->strides()})
+        key.insert(key.end(), list.begin(), list.end());
     }
-    add(geometry_.stride), add(geometry_.padding), add(geometry_.dilation);
-    add(geometry_.output_padding);
-    add(std::array<Index, 6>{static_cast<Index>(target), geometry_.transposed, geometry_.groups,
-                             dtype_code(input_), cpu::is_winograd_allowed(),
-                             torch::stable::get_num_threads()});
-    return state;
+    for (Index a = 0; a < rank_; ++a) {
+      key.insert(key.end(), {at(geometry_.stride, a), at(geometry_.padding, a),
+                             at(geometry_.dilation, a), output_sizes_[a + 2]});
+    }
+    return key;
   }
+
+  std::shared_ptr<const Planned> recall(Target target) const {
+    if (forced_maker != Maker::kFaster) return plan(target, {});
+    Indices key = key_of(target);
+    uint64_t hash = 0;
+    for (Index value : key) hash = (hash + value + 1) * 0x9e3779b97f4a7c15, hash ^= hash >> 29;
+    auto& kept = planned_calls[hash % planned_calls.size()];
+    if (!kept || kept->key != key) kept = plan(target, std::move(key));
+    return kept;
+  }
+
+  // Null for a 1-D layer that stock sees as channels-last.
+  std::shared_ptr<const Planned> plan(Target target, Indices key) const {
+    ConvLayouts layouts;
+    layouts[input()] = layout_of(input_);
+    layouts.w = layout_of(weight_);
+    if (grad_) layouts[output()] = layout_of(*grad_);
+    const bool channels_last = is_seen_channels_last(layouts[input()], layouts.w);
+    if (channels_last && rank_ == 1) return nullptr;
+    layouts[target] = dense_layout(
+        grad_ ? layouts[target].sizes : Indices(output_sizes_, output_sizes_ + rank_ + 2),
+        channels_last);
+    ConvArguments arguments{{}, {}, {}, geometry_.groups, Indices(rank_, 0), geometry_.transposed};
+    for (Index a = 0; a < rank_; ++a) {
+      arguments.stride.push_back(at(geometry_.stride, a));
+      arguments.offset.push_back(at(geometry_.padding, a));
+      arguments.dilation.push_back(at(geometry_.dilation, a));
+    }
+    const Number number = *number_of(dtype_of(input_));
+    return std::make_shared<const Planned>(
+        std::move(key), plan_conv(target, number, layouts, arguments, bias_stride()),
+        layouts[target], channels_last);
+  }
+
+  Index bias_stride() const { return bias_ ? bias_->stride(0) : 1; }
 
   // Stock makes a 1-D layer's input contiguous first, which leaves its axes of size 1 as they are.
   bool is_seen_channels_last(const Layout& input, const Layout& weight) const {
@@ -293,6 +330,8 @@ Indices verdict(const std::optional<Tensor>& grad, const Tensor& input, const Te
 }
 
 }  // namespace
+
+void forget_plans() { planned_calls = {}; }
 
 void register_convolutions(Library& library) {
   library.impl("convolution", &convolution);

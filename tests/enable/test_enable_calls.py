@@ -7,7 +7,7 @@ import random
 
 import pytest
 import torch
-from enabled import compare, forced, outcome, ran, with_gradients
+from enabled import assert_same, compare, forced, outcome, ran, with_gradients
 from torch.nn import functional as F
 
 import torch_pad_ext as tpe
@@ -218,12 +218,49 @@ def test_the_verdict_tells_what_runs():
         answers = verdict(op, arguments).split(" / ")
         assert ran() == {answer for answer in answers if not answer.startswith("aten")} != set()
     tiny, op = (X, W, None, *GEOMETRY), aten.convolution.default
-    assert verdict(op, tiny) == "aten: it is tiny"
     assert verdict(op, (X.long(), W.long(), *tiny[2:])) == "aten: its dtype"
     assert verdict(op, (X.to("meta"), *tiny[1:])) == "aten: it is not a dense CPU tensor"
     assert verdict(aten.constant_pad_nd.default, (X, [1, 1])).startswith("aten: ")
     with forced("aten"):
         assert verdict(op, calls[op]) == "aten: stock is faster"
-    with tpe.enable():
-        op(*tiny)
+        with tpe.enable():
+            for op, arguments in calls.items():
+                op(*arguments)
     assert not ran()
+
+
+def test_kept_plans_serve_only_the_same_call():
+    """The calls differ in one thing each, and the second round finds their plans kept."""
+    x, w, bias = torch.randn(2, 16, 12, 12), torch.randn(16, 16, 3, 3), torch.randn(32)
+    plain = {"input": x, "weight": w, "bias": bias[:16], "stride": 2}
+    changes = [
+        {},
+        {"input": x.transpose(2, 3)},
+        {"input": x.contiguous(memory_format=torch.channels_last)},
+        {"input": x[:1]},
+        {"weight": w.transpose(0, 1)},
+        {"bias": bias[::2]},
+        {"bias": None},
+        {"stride": (2, 1)},
+        {"padding": 1},
+        {"dilation": 2},
+    ]
+    calls = [functools.partial(F.conv_transpose2d, **plain, output_padding=1)]
+    for function in F.conv2d, F.conv_transpose2d:
+        calls += [functools.partial(function, **plain | change) for change in changes]
+    expected = [call() for call in calls]
+    ran()
+    with tpe.enable():
+        for _ in range(2):
+            assert_same([call() for call in calls], expected)
+    assert ran()
+
+
+def test_kept_plans_follow_allow_winograd():
+    x, w = torch.randn(1, 64, 48, 48), torch.randn(64, 64, 4, 4)
+    with tpe.enable():
+        for allowed in True, False, True:
+            with tpe.allow_winograd(allowed):
+                ran()
+                F.conv_transpose2d(x, w, stride=2, padding=1)
+                assert any("winograd" in name for name in ran()) == allowed
