@@ -49,6 +49,7 @@ from ._rewrite.convert import convert, revert
 from ._rewrite.enable import disable, enable
 from ._rewrite.explain import explain
 from ._rewrite.freeze import freeze
+from ._rewrite.report import report
 
 __version__ = "0.1.0"
 
@@ -103,6 +104,7 @@ __all__ = [
     "pad",
     "pad_axes",
     "pad_to_multiple",
+    "report",
     "reshape",
     "revert",
 ]

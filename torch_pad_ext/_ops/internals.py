@@ -14,11 +14,13 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.jit.annotations import BroadcastingList1  # noqa: F401
+from torch.utils._python_dispatch import TorchDispatchMode
 
 Operator = torch._ops.OpOverload
 OperatorPacket = torch._ops.OpOverloadPacket
 StockConv = torch.nn.modules.conv._ConvNd
 StockConvTranspose = torch.nn.modules.conv._ConvTransposeNd
+DispatchMode = TorchDispatchMode
 GradModes = tuple[bool, bool]
 
 # Fake and functional tensors stand in for plain ones while torch traces a program.
@@ -33,6 +35,9 @@ allow_function_in_transform = enable_single_level_autograd_function
 without_modes = torch._C._DisableTorchDispatch
 scoped_library = torch.library._scoped_library
 weight_norm = torch._weight_norm
+map_leaves = torch.utils._pytree.tree_map
+# A traced model calls the second, which starts with the first's arguments.
+CONVOLUTIONS = torch.ops.aten.convolution.default, torch.ops.aten._convolution.default
 native_functional = torch._C._nn  # What the wrappers in torch.nn.functional call.
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling

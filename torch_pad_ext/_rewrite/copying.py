@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -13,16 +14,39 @@ from .references import Redirection
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def copy_of(model: Model) -> Model:
-    """A deep copy whose hooks and wrappers refer to the copy, as will those of its own copies."""
+def copy_of(model: Model, kept: Iterable[Any] = ()) -> Model:
+    """A deep copy whose hooks and wrappers refer to the copy, as will those of its own copies.
+
+    It shares the objects in `kept` with `model`.
+    """
     # Hooks may hold Python modules, which `deepcopy` refuses.
-    shared = [*sys.modules.values(), *_unfinished_owners(model)]
+    shared = [*sys.modules.values(), *_unfinished_owners(model), *kept]
     copies: dict[int, Any] = {id(each): each for each in shared}
     with _Detaching():
         copied = copy.deepcopy(model, copies)
     if _redirect(copies):
         vars(copied)["_follow_copies"] = _FollowCopies()
     return copied
+
+
+def uncopyable(model: nn.Module) -> list[Any]:
+    """The attributes of its modules that `copy_of` would refuse, such as locks and files."""
+    modules, found = list(model.modules()), []
+    known = *sys.modules.values(), *modules, *model.parameters(), *model.buffers()
+    copies: dict[int, Any] = {id(each): each for each in known}
+    for module in modules:
+        for value in [] if isinstance(module, torch.jit.ScriptModule) else _state(module):
+            try:
+                with _Detaching():
+                    copy.deepcopy(value, copies)
+            except TypeError:
+                found.append(value)
+    return found
+
+
+def _state(module: nn.Module) -> list[Any]:
+    """A frozen layer's packing is never copied."""
+    return [value for name, value in vars(module).items() if name != "_packing"]
 
 
 def _redirect(copies: dict[int, Any]) -> bool:
