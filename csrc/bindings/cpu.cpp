@@ -173,6 +173,7 @@ STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CompositeExplicitAutograd, library) {
   library.impl("force", TORCH_BOX(&force));
   library.impl("force_stock", TORCH_BOX(&force_stock));
   library.impl("allow_winograd", TORCH_BOX(&cpu::allow_winograd));
+  library.impl("force_scheme", TORCH_BOX(&cpu::force_scheme));
   library.impl("algorithm_names", TORCH_BOX(&algorithm_names));
   library.impl("algorithms_run", TORCH_BOX(&cpu::algorithms_run));
 }

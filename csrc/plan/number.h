@@ -56,7 +56,7 @@ inline float widen(Float16 v) {
 // A slope of 0 is ReLU, which turns -inf into 0 and not into NaN.
 template <class T>
 T leaky_relu(T v, T slope) {
-  return v < 0 ? (slope == 0 ? 0 : v * slope) : v;
+  return slope != 1 && v < 0 ? (slope == 0 ? 0 : v * slope) : v;
 }
 
 // Rounds to nearest, ties to even.

@@ -1,5 +1,6 @@
 // Checks the CPU kernels without torch, for processors that only an emulator provides. All values
 // are small whole numbers, so a sum is exact in any order and results must equal the naive ones.
+// Winograd's transforms round, so its results only have to be near them.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -77,12 +78,14 @@ Bytes store(const Values& values, const Layout& layout, Number number) {
 }
 
 // The wanted bytes come from `store`, which rounds once. Zeros and NaNs may differ in their bits.
-bool equal(const Bytes& got, const Bytes& wanted, Number number) {
+bool equal(const Bytes& got, const Bytes& wanted, Number number, bool near = false) {
   return with_number(number, [&](auto a) {
     auto b = a;
     for (size_t i = 0; i < wanted.size(); i += sizeof a) {
       std::memcpy(&a, &got[i], sizeof a);
       std::memcpy(&b, &wanted[i], sizeof b);
+      const double slack = 1e-2 + (sizeof a == 2 ? std::abs(widen(b)) / 128 : 0);
+      if (near && std::isfinite(widen(b)) && std::abs(widen(a) - widen(b)) <= slack) continue;
       if (widen(a) != widen(b) && !(std::isnan(widen(a)) && std::isnan(widen(b)))) return false;
     }
     return true;
@@ -290,7 +293,7 @@ void check_conv(const ConvCase& c, Target target, Number number, bool channels_l
     std::fill(got.begin(), got.end(), kUnwritten);
     if (target == Target::kW) std::fill(bias.begin(), bias.end(), kUnwritten);
     choice.run({x.data(), w.data(), y.data(), target == Target::kX ? nullptr : bias.data()});
-    check(equal(got, wanted, number) &&
+    check(equal(got, wanted, number, cpu::algorithm_names()[chosen] == "winograd") &&
               (target != Target::kW || equal(bias, store(c.wanted.bias, row, number), number)),
           "algorithm ", chosen, " is wrong for target ", static_cast<int>(target), ", number ",
           static_cast<int>(number), ", x ", c.x, " with strides ", layouts.x.strides, ", w ", c.w,
@@ -336,7 +339,7 @@ void check_convolutions() {
       }
       std::cout << "number " << static_cast<int>(number)
                 << (channels_last ? ", channels-last" : ", contiguous")
-                << ": exact runs of each algorithm for [y, x, w]:";
+                << ": runs of each algorithm for [y, x, w]:";
       for (Index code = 0; force(code); ++code) {
         const bool applies = channels_last || cpu::algorithm_names()[code] != "depthwise_pixels";
         check(runs.count(code) > 0 || !applies, "no case reaches algorithm ", code);

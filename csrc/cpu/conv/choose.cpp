@@ -4,8 +4,10 @@
 #include "cpu/conv/bias.h"
 #include "cpu/conv/conv.h"
 #include "cpu/conv/direct.h"
+#include "cpu/conv/finite.h"
 #include "cpu/conv/fusion.h"
 #include "cpu/conv/machine.h"
+#include "cpu/conv/stock.h"
 #include "cpu/runtime/instruction_set.h"
 #include "cpu/runtime/threads.h"
 
@@ -30,13 +32,14 @@ struct alignas(kCacheLine) Header {
   Index algorithm, form, instruction_set;
 };
 
-std::atomic<Index> forced{-1}, ran{0};
+std::atomic<Index> forced{-1}, forced_scheme{-1}, ran{0};
 std::atomic<bool> winograd_allowed{true};
 
 }  // namespace
 
-Choice::Choice(const ConvPlan& plan, Packed packed) : plan_(plan), phases_(plan) {
-  if (packed.bytes == 0) {
+Choice::Choice(const ConvPlan& plan, Packed packed)
+    : whole_(plan), plan_(trimmed_.plan), phases_(plan_) {
+  if (packed.bytes == 0 || trimmed_.has_fewer_taps) {
     choose(true);
     return;
   }
@@ -54,7 +57,7 @@ Choice::Choice(const ConvPlan& plan, Packed packed) : plan_(plan), phases_(plan)
   choose(true, usable ? &weight : nullptr, header.algorithm);
 }
 
-Choice::Choice(const ConvPlan& plan, ToPack) : plan_(plan), phases_(plan) {
+Choice::Choice(const ConvPlan& plan, ToPack) : whole_(plan), plan_(whole_), phases_(plan_) {
   const double plain = static_cast<double>(sum_size(plan.number)) * plan.groups * plan.in_channels *
                        plan.out_channels * plan.total(&ConvAxis::kernel);
   const double most =
@@ -63,7 +66,8 @@ Choice::Choice(const ConvPlan& plan, ToPack) : plan_(plan), phases_(plan) {
   choose(true, &any);
 }
 
-Choice::Choice(const ConvPlan& plan, WithoutSpreading) : plan_(plan), phases_(plan) {
+Choice::Choice(const ConvPlan& plan, WithoutSpreading)
+    : whole_(plan), plan_(whole_), phases_(plan_) {
   choose(false);
 }
 
@@ -92,15 +96,23 @@ void Choice::choose(bool allow_spreading, const PackedWeight* packed, Index pack
   }
 }
 
+void Choice::run(const ConvData& data) const {
+  if (const auto call = without_zero_frames(whole_, data))
+    return Choice(call->first).run(call->second);
+  if (!(ran.load(std::memory_order_relaxed) >> algorithm_ & 1)) ran |= Index{1} << algorithm_;
+  ConvData own = data;
+  own.w = static_cast<char*>(data.w) + trimmed_.first_weight * size_of(plan_.number);
+  if (plan_.target == Target::kW && data.bias && !plan_.transposed) {
+    sum_bias(plan_, data);  // The algorithms fold only a sum over y into their own pass.
+    own.bias = nullptr;
+  }
+  run_trimmed(own);
+}
+
 // Two things depart from the direct sum, and only by turning a finite result into one that is not:
 // some algorithms spread any infinity or NaN to other results, and the zeros around a tile turn
 // such a factor into NaN. So finite results stand, and only the others need another look.
-void Choice::run(const ConvData& data) const {
-  if (!(ran.load(std::memory_order_relaxed) >> algorithm_ & 1)) ran |= Index{1} << algorithm_;
-  if (plan_.target == Target::kW && data.bias && !plan_.transposed) {
-    sum_bias(plan_, data);  // The algorithms fold only a sum over y into their own pass.
-    return run({data.x, data.w, data.y, nullptr});
-  }
+void Choice::run_trimmed(const ConvData& data) const {
   if (best_.run(data)) return;
   const bool wrong_factor = !is_factor_finite(plan_, data);
   if (!wrong_factor && !best_.spreads) return;
@@ -114,7 +126,7 @@ void Choice::run(const ConvData& data) const {
 
 bool Choice::loses_to_stock() const {
   if (forced.load(std::memory_order_relaxed) >= 0) return false;
-  return algorithm_ == 0 && best_.cycles > machine::kParallelCycles;
+  return best_.cycles > machine::kPlanningCycles && best_.cycles > stock_cycles(whole_);
 }
 
 Index Choice::scratch_bytes() const {
@@ -138,6 +150,13 @@ std::vector<std::string_view> algorithm_names() {
 
 bool is_winograd_allowed() { return winograd_allowed; }
 bool allow_winograd(bool allowed) { return winograd_allowed.exchange(allowed); }
+
+Index force_scheme(Index form) {
+  forced_scheme = form;
+  return 2 * kSchemeCount;
+}
+
+bool is_scheme_wanted(Index form) { return forced_scheme < 0 || forced_scheme == form; }
 
 void force_algorithm(Index code) {
   check(code < kCount, "there is no algorithm ", code);

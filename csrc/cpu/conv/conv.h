@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "cpu/conv/algorithm.h"
+#include "cpu/conv/trim.h"
 
 namespace tpe::cpu {
 
@@ -13,7 +14,7 @@ struct Packed {
   Index bytes = 0;
 };
 
-// The cheapest schedule that the algorithms offer for one call. It refers to `plan`.
+// The cheapest schedule that the algorithms offer for one call.
 class Choice {
  public:
   explicit Choice(const ConvPlan& plan, Packed packed = {});
@@ -42,6 +43,10 @@ class Choice {
   // Asks every algorithm, with the packed weight if it is for `packer`, or with -1 for any.
   void choose(bool allow_spreading, const PackedWeight* packed = nullptr, Index packer = -1);
 
+  void run_trimmed(const ConvData& data) const;
+
+  const ConvPlan whole_;
+  const Trimmed trimmed_{whole_};
   const ConvPlan& plan_;
   const PhaseSplits phases_;
   Index algorithm_ = 0;
@@ -53,6 +58,11 @@ std::vector<std::string_view> algorithm_names();
 // Whether algorithms with fewer multiplies than the direct sum may run, in the whole process.
 bool is_winograd_allowed();
 bool allow_winograd(bool allowed);  // Returns the setting before.
+
+// For tests: only this packed form of Winograd, which names a scheme. -1 restores the usual choice.
+// Returns the number of forms.
+Index force_scheme(Index form);
+bool is_scheme_wanted(Index form);
 
 // For tests: use this algorithm wherever it applies. -1 restores the usual choice.
 void force_algorithm(Index code);

@@ -110,20 +110,6 @@ class Direct {
   Terms terms_[kMaxConvAxes];
 };
 
-template <class S>
-bool is_channel_finite(const ConvPlan& plan, const S* data, Index ConvAxis::* size,
-                       Index ConvAxis::* stride) {
-  Extents sizes{}, strides{};
-  for (int a = 0; a < plan.rank; ++a) {
-    sizes[a] = plan.axes[a].*size;
-    strides[a] = plan.axes[a].*stride;
-  }
-  bool finite = true;
-  for_each_index(plan.rank, sizes.data(), strides.data(), strides.data(), 0, 0,
-                 [&](Index at, Index) { finite &= std::isfinite(widen(data[at])); });
-  return finite;
-}
-
 double direct_cycles(const ConvPlan& plan) {
   using namespace machine::direct;
   double pairs = plan.groups, positions = plan.groups;
@@ -158,25 +144,6 @@ void convolve_directly(const ConvPlan& plan, const ConvData& data, Results resul
              });
   });
   if (plan.target == Target::kW && data.bias && results == Results::kAll) sum_bias(plan, data);
-}
-
-bool is_factor_finite(const ConvPlan& plan, const ConvData& data) {
-  return with_number(plan.number, [&](auto zero) {
-    using S = decltype(zero);
-    bool finite = true;
-    for (Index in = 0; in < plan.groups * plan.in_channels && finite; ++in) {
-      if (plan.target == Target::kW) {
-        const S* x = static_cast<const S*>(data.x) + in * plan.x_channel_stride;
-        finite = is_channel_finite(plan, x, &ConvAxis::in_size, &ConvAxis::x_stride);
-        continue;
-      }
-      for (Index co = 0; co < plan.out_channels; ++co) {
-        const S* w = static_cast<const S*>(data.w) + in * plan.w_in_stride + co * plan.w_out_stride;
-        finite &= is_channel_finite(plan, w, &ConvAxis::kernel, &ConvAxis::w_stride);
-      }
-    }
-    return finite;
-  });
 }
 
 }  // namespace tpe::cpu

@@ -14,7 +14,4 @@ enum class Results { kAll, kNonFinite };
 
 void convolve_directly(const ConvPlan& plan, const ConvData& data, Results results);
 
-// Whether x (for kW) or w (for the others) is free of infinities and NaNs.
-bool is_factor_finite(const ConvPlan& plan, const ConvData& data);
-
 }  // namespace tpe::cpu

@@ -34,7 +34,7 @@ constexpr double kSumCycles = 0.8, kRangeCycles = 8, kReduceCycles = 5;
 
 namespace staging {
 constexpr double kShuffleCycles = 3;  // For each vector of a transposition, beside its rounds.
-constexpr double kScalarCycles = 2, kStridedCycles = 3;  // For each element.
+constexpr double kScalarCycles = 3, kStridedCycles = 3;  // For each element.
 constexpr double kPixelCycles = 4, kVectorCycles = 2;
 constexpr double kPixelLineCycles = 30, kPlanarLineCycles = 60, kPhaseCycles = 8;
 // Starting a line of the last axis costs about as much as moving this many positions.
@@ -49,6 +49,50 @@ namespace bias {
 constexpr double kElementCycles = 0.5;
 }
 
+// Stock's kernels, as times over the direct sum at the multiplier's full rate. They are on the
+// scale of our own estimates, which leave out about a quarter of the true time.
+namespace stock {
+constexpr double kChannelsLastScale = 1.2, kPointwiseScale = 1.3, kReorderedScale = 1.4;
+constexpr double kGradientScale = 1.5, kUnfoldScale = 3;
+constexpr double kMatrixUnitGain = 4;  // Of AMX over float32 vectors.
+constexpr double kCallCycles = 60000, kGroupCycles = 2000;
+constexpr double kMoveCycles = 0.5, kReorderCycles = 2, kPadCycles = 1;  // For each element.
+constexpr Index kDenseChannels = 16, kDepthwiseTaps = 25;
+}  // namespace stock
+
+namespace splits {
+// A weight gradient's partial sums: their total size, and the tasks that they aim for.
+constexpr double kPartialBytes = 4 << 20, kTasks = 64;
+}  // namespace splits
+
+namespace winograd {
+// Channels that are staged at a time: from planes, and from a channels-last tensor.
+constexpr Index kStagedChannels = 16, kStagedPixelChannels = 32;
+// A block of weights: its columns on one axis and on two, and the length of its sums. One that is
+// transformed on the fly should fit the second-level cache.
+constexpr Index kColumns = 64, kNestedColumns = 32, kDepth = 384, kLeastDepth = 64;
+constexpr double kOnTheFlyBytes = 320 << 10;
+// Weights beyond the first size stream from the shared cache, and beyond the second from memory.
+constexpr double kNearWeightBytes = 256 << 10, kMostSharedBytes = 12 << 20;
+// A box has enough tiles to pay for fetching or transforming the weights, or more if they fit
+// kBoxBytes. It may be kBoxSlack times that rather than be cut again.
+constexpr double kLeastTiles = 24, kStreamingTiles = 60, kOnTheFlyTiles = 120, kBoxSlack = 1.15;
+constexpr double kBoxBytes = 192 << 10, kMostBoxBytes = 2.5 * (1 << 20);
+// A weight gradient's block of sums, its boxes, and the fewest tiles in one of its splits.
+constexpr double kGradientBlockBytes = 1200 << 10, kGradientChannels = 128;
+constexpr double kGradientTiles = 64, kSplitTiles = 256;
+
+// A transform of one line of vectors: in all, for each term, and for each load or store.
+constexpr double kLineCycles = 2, kTermCycles = 0.15, kMoveCycles = 0.8;
+constexpr double kTapCycles = 5;  // To transpose one vector of the weight.
+constexpr double kSetupCycles = 15000, kBoxCycles = 1000, kProductCycles = 60;
+// For each byte of tiles that outgrow about kNearBytes.
+constexpr double kNearBytes = 384 << 10, kFarWriteCycles = 0.12, kFarReadCycles = 0.03;
+// The share of a far byte's wait that shows, on each pass over weights in the shared cache or in
+// memory, and on the first pass.
+constexpr double kStreamWait = 0.2, kMemoryWait = 0.6, kColdWait = 0.6;
+}  // namespace winograd
+
 namespace polyphase {
 // A block of weights, a source tile and the results share the second-level cache.
 constexpr Index kWeightBlockBytes = 256 << 10;
@@ -60,8 +104,7 @@ constexpr double kLightWeights = 128, kLightTileBytes = 28 << 10;
 constexpr Index kResultChannels = 64, kGradientChannels = 128, kDepthChannels = 256;
 constexpr Index kLeastGradientRows = 48, kNarrowChannels = 32;
 constexpr double kMostPlanes = 128;
-// A weight gradient's partial sums: their total size, and the tasks that they aim for.
-constexpr double kPartialBytes = 4 << 20, kSplitTasks = 64, kSplitPositions = 256;
+constexpr double kSplitPositions = 256;  // The fewest in a split of a weight gradient.
 
 constexpr double kSetupCycles = 6000, kStoreCycles = 100, kShiftCycles = 40, kPhaseCycles = 2;
 // A planar tile of up to this many planes is loaded from the first-level cache.

@@ -17,7 +17,7 @@ struct AxisPhases {
     Index phase, shift;  // The second counts within the family.
   };
 
-  AxisPhases(const ConvAxis& axis, Index anchor, bool paired)
+  AxisPhases(const ConvAxis& axis, Index anchor)
       : spacing(axis.dilation / std::gcd(axis.stride, axis.dilation)), taps(axis.kernel) {
     std::vector<Family> own(axis.stride, Family{0, 0, 0});
     for (Index k = 0; k < axis.kernel; ++k) {
@@ -28,7 +28,6 @@ struct AxisPhases {
     }
     phases.reserve(axis.stride);
     for (Family& family : own) {
-      if (paired) family.shifts = 2;
       auto found = std::find_if(families.begin(), families.end(), [&](const Family& other) {
         return other.first == family.first && other.shifts == family.shifts;
       });
@@ -110,27 +109,16 @@ const Phases* PhaseSplits::tight() const {
   return tight_ ? &*tight_ : &tight_.emplace(plan_, Phases::Numbering::kTight);
 }
 
-const Phases* PhaseSplits::paired() const {
-  if (!shared() || std::none_of(plan_.axes, plan_.axes + plan_.rank, Phases::can_pair)) return {};
-  return paired_ ? &*paired_ : &paired_.emplace(plan_, Phases::Numbering::kPaired);
-}
-
 Phases::Phases(const ConvPlan& plan, Numbering numbering)
     : rank(plan.rank), families{{1, 0, 1}}, shifts{{{}, 0}}, phases{{0, 0}}, taps{{0, 0}} {
-  for (int a = plan.rank - 1; numbering == Numbering::kPaired && a > 0 && paired_axes < 2; --a) {
-    if (can_pair(plan.axes[a])) paired_axis[paired_axes++] = a;
-  }
   for (int a = 1; a < plan.rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
     anchor[a] = numbering == Numbering::kTight ? 0 : floor_mod(axis.offset, axis.stride);
     low[a] = floor_div(anchor[a] - axis.offset, axis.stride);
     high[a] = floor_div(anchor[a] - axis.offset + axis.reach() - 1, axis.stride);
-    add_axis(*this, a, AxisPhases(axis, anchor[a], a == paired_axis[0] || a == paired_axis[1]));
+    add_axis(*this, a, AxisPhases(axis, anchor[a]));
   }
-  for (const Family& family : families) {
-    largest_family = greater(largest_family, family.members);
-    tap_slots += family.members * family.shifts;
-  }
+  for (const Family& family : families) largest_family = greater(largest_family, family.members);
 }
 
 Tiling Phases::tiling(const ConvPlan& plan, const Extents& unit) const {

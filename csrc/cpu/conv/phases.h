@@ -28,15 +28,8 @@ struct Phases {
   enum class Numbering {
     kTight,   // Anchored at the first output, which leaves the fewest positions.
     kShared,  // Anchored at the kernel's first tap, which makes the families as large as can be.
-    // The same, and on up to two axes whose phases have one tap or two, all have two: the missing
-    // ones, which are at the higher shift, count as zeros.
-    kPaired,
   };
   Phases(const ConvPlan& plan, Numbering numbering);
-
-  static bool can_pair(const ConvAxis& axis) {
-    return axis.dilation == 1 && axis.kernel > axis.stride && axis.kernel <= 2 * axis.stride;
-  }
 
   // One tile of all the target's positions: those of x for kX, and otherwise q.
   Tiling tiling(const ConvPlan& plan, const Extents& unit) const;
@@ -46,7 +39,6 @@ struct Phases {
   Box source_box(Box box, bool from_y) const;
   Extents displacement(const Shift& shift, bool from_y) const;
   Indices tap_phases() const;
-  bool has_missing_taps() const { return tap_slots > static_cast<Index>(taps.size()); }
 
   int rank;
   Extents anchor{}, low{}, high{};  // The last two bound the shifts.
@@ -54,8 +46,6 @@ struct Phases {
   std::vector<Shift> shifts;
   std::vector<Member> phases, taps;  // Both in row-major order.
   Index largest_family = 0;
-  Index tap_slots = 0;                           // The taps, and the zeros that complete pairs.
-  int paired_axes = 0, paired_axis[2] = {0, 0};  // The inner one first.
 };
 
 // A call's phases in each numbering, worked out when they are first asked for. They are null where
@@ -66,11 +56,10 @@ class PhaseSplits {
 
   const Phases* shared() const;
   const Phases* tight() const;  // The same object as `shared` where they do not differ.
-  const Phases* paired() const;
 
  private:
   const ConvPlan& plan_;
-  mutable std::optional<Phases> shared_, tight_, paired_;
+  mutable std::optional<Phases> shared_, tight_;
 };
 
 }  // namespace tpe::cpu

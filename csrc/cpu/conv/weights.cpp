@@ -13,10 +13,17 @@ Indices tap_offsets(const ConvPlan& plan) {
   return offsets;
 }
 
-// The rows end within a run, so the whole runs are one copy and the rest is another.
 template <class Move>
 void TapMap::for_rows(Index rows, Index channels, const Move& move) const {
   const Index count = runs_.size();
+  if (taps_outer_ && rows < runs_[0].count) {
+    for (Index tap = 0; tap < taps_; ++tap) {
+      const Run run{runs_[tap].tensor, rows};
+      move({&run, 1, &places_[tap * runs_[0].count], tap_stride_, channel_stride_, channels});
+    }
+    return;
+  }
+  // The rows may end within a run, so the whole runs are one copy and the rest is another.
   Index whole = 0, done = 0;
   while (whole < count && done + runs_[whole].count <= rows * taps_) done += runs_[whole++].count;
   if (whole > 0)

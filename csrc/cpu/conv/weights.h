@@ -19,9 +19,17 @@ class TapMap {
          const Place& place)
       : number_(number),
         taps_(taps.size()),
-        tap_stride_(taps_ > 1 ? taps[1] : row_stride),
+        taps_outer_(row_stride == 1 && taps_ > 1 && rows > 1),
+        tap_stride_(taps_ > 1 && !taps_outer_ ? taps[1] : row_stride),
         channel_stride_(channel_stride),
         places_(rows * taps_) {
+    if (taps_outer_) {
+      for (Index tap = 0; tap < taps_; ++tap) {
+        runs_.push_back({taps[tap], rows});
+        for (Index row = 0; row < rows; ++row) places_[tap * rows + row] = place(row, tap);
+      }
+      return;
+    }
     std::vector<Run> row_runs;
     for (Index offset : taps) extend_runs(row_runs, offset, 1, tap_stride_);
     for (Index row = 0; row < rows; ++row) {
@@ -42,7 +50,9 @@ class TapMap {
   void for_rows(Index rows, Index channels, const Move& move) const;
 
   Number number_{};
-  Index taps_ = 0, tap_stride_ = 0, channel_stride_ = 0;
+  Index taps_ = 0;
+  bool taps_outer_ = false;  // As in a channels-last weight, where a run is one tap of every row.
+  Index tap_stride_ = 0, channel_stride_ = 0;
   std::vector<Run> runs_;
   Indices places_;
 };

@@ -1,5 +1,9 @@
 #include "cpu/runtime/instruction_set.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <atomic>
 
 namespace tpe::cpu {
@@ -35,6 +39,19 @@ void force_instruction_set(Index code) {
   check(code <= static_cast<Index>(best_instruction_set()), "this machine lacks instruction_set ",
         code);
   forced = code;
+}
+
+bool has_matrix_units() {
+#ifdef __x86_64__
+  static const bool found = [] {
+    constexpr unsigned kFeatures = 7, kAmxBFloat16 = 1u << 22;
+    unsigned a, b, c, d;
+    return __get_cpuid_count(kFeatures, 0, &a, &b, &c, &d) && (d & kAmxBFloat16);
+  }();
+  return found;
+#else
+  return false;
+#endif
 }
 
 const Kernels& kernels() {

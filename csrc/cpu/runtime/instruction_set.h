@@ -12,6 +12,9 @@ InstructionSet instruction_set();
 void force_instruction_set(Index code);  // For tests; -1 restores the best.
 const Kernels& kernels();
 
+// Whether the processor has AMX, which stock uses for bfloat16 and our kernels do not.
+bool has_matrix_units();
+
 template <class T>
 const MathKernels<T>& math_kernels() {
   if constexpr (std::is_same_v<T, float>) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cpu/simd/toom_cook.h"
 #include "plan/number.h"
 
 namespace tpe::cpu {
@@ -75,14 +76,21 @@ struct KRange {
   Index a, b, length;
 };
 
-// Memory to fetch while multiplying. The kernel advances `next`.
+// Memory to fetch while multiplying, a share before each register tile.
 struct Prefetch {
   // A requested line holds one of the few buffers that the product's own loads need too. Its
   // neighbour comes by itself and holds none, so asking for every line is slower.
   static constexpr Index kStep = 2 * kCacheLine;
 
-  const char* next;
-  Index steps;
+  const char *next, *end;
+  Index share;  // In bytes.
+
+  void fetch() {
+    const char* const stop = end - next > share ? next + share : end;
+    const char* line = next;
+    for (; line < stop; line += kStep) __builtin_prefetch(line, 0, 2);
+    next = line;
+  }
 };
 
 // C[m, n] = bias + the sum, over the ranges and k < length, of A * B, where
@@ -114,10 +122,11 @@ struct Gemm {
   bool single_steps = false;  // Every range has length 1.
 };
 
-// Winograd's F(3, 2) on one or two axes, for `count` tiles of `width` channels. A tile's corner
-// lies at `corners[i]` in the spatial buffer. Its points lie `point_step` apart in the other one.
+// `count` tiles of `width` channels, rounded up to whole vectors, on one or two axes. A tile's
+// corner lies at `corners[i]` in the spatial buffer. Its points lie `point_step` apart in the other
+// one.
 template <class T>
-struct Winograd {
+struct WinogradTiles {
   int axes;
   Index count, width;
   T* spatial;
@@ -125,8 +134,7 @@ struct Winograd {
   Index outer_step, inner_step;
   T* points;
   Index tile_step, point_step;
-  bool add = false;  // These two are for the output transform.
-  const T* bias = nullptr;
+  const T* bias;  // Only for kAt, which needs one.
 };
 
 // `length` columns of a row of products, and the outputs that they belong to.
@@ -150,10 +158,7 @@ struct MathKernels {
   void (*gemm)(const Gemm<T>&);
   void (*lanes)(const Gemm<T>&);
   void (*dots)(const Gemm<T>&);
-  void (*winograd_input)(const Winograd<T>&);
-  void (*winograd_output)(const Winograd<T>&);
-  // Fills in the inner points of `size` weights whose corner points hold the taps.
-  void (*winograd_weights)(T* points, Index size, int axes);
+  void (*winograd)(int scheme, Transform, const WinogradTiles<T>&);
   void (*col2im)(const Col2Im<T>&);  // tile += columns
   void (*im2col)(const Col2Im<T>&);  // columns = tile
 };
@@ -237,6 +242,7 @@ struct DtypeKernels {
   bool (*write_pixels)(const PixelCopy&, void* tensor, const void* tile);
   void (*read_planar)(const PlanarCopy&, const void* tensor, void* tile);
   bool (*write_planar)(const PlanarCopy&, void* tensor, const void* tile);
+  bool (*all_finite)(const void* tensor, Index count);
   void (*finish)(const Finishing&);
   bool (*depthwise_lines)(const DepthwiseLines&);
   void (*depthwise_pixels)(const PixelLine&);

@@ -39,14 +39,14 @@ TPE_PRAGMA(GCC target(TPE_TARGET))
 namespace tpe::cpu::TPE_ISA {
 
 template <class T>
-constexpr MathKernels<T> kMath{gemm<T>,           lanes<T>,           dots<T>,
-                               winograd_input<T>, winograd_output<T>, winograd_weights<T>,
-                               col2im<T, true>,   col2im<T, false>};
+constexpr MathKernels<T> kMath{gemm<T>,     lanes<T>,        dots<T>,
+                               winograd<T>, col2im<T, true>, col2im<T, false>};
 
 template <class S>
 constexpr DtypeKernels kDtype{read<S, PixelCopy>,   write<S, PixelCopy>, read<S, PlanarCopy>,
-                              write<S, PlanarCopy>, finish<S>,           depthwise_lines<S>,
-                              depthwise_pixels<S>,  sum_boxes<S>,        sum_planes<S>};
+                              write<S, PlanarCopy>, all_finite<S>,       finish<S>,
+                              depthwise_lines<S>,   depthwise_pixels<S>, sum_boxes<S>,
+                              sum_planes<S>};
 
 const Kernels kKernels{
     TPE_VECTOR_BYTES,   TPE_REGISTERS,

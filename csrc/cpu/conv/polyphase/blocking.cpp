@@ -1,6 +1,7 @@
 #include "cpu/conv/polyphase/blocking.h"
 
 #include "cpu/conv/cost.h"
+#include "cpu/conv/splits.h"
 
 namespace tpe::cpu {
 namespace {
@@ -10,42 +11,9 @@ using machine::kFarByteCycles;
 using machine::gemm::kAdjacentRows;
 using machine::gemm::kIndirectRows;
 
-void list_runs(const ConvPlan& plan, PhaseBlocks& blocks) {
-  const Phases& phases = *blocks.phases;
-  const bool from_y = plan.target == Target::kX;
-  blocks.zero_point = from_y ? 3 : 0;
-  // For each member of each family, a bit for each paired axis on which it misses a tap.
-  std::vector<std::vector<int>> missing(phases.families.size());
-  for (size_t p = 0; p < phases.phases.size(); ++p) {
-    int bits = 0;
-    for (Index a = plan.rank - 1, rest = p; a > 0; rest /= plan.axes[a--].stride) {
-      const ConvAxis& axis = plan.axes[a];
-      if (rest % axis.stride + axis.stride < axis.kernel) continue;
-      bits |= (a == phases.paired_axis[0]) + 2 * (a == phases.paired_axis[1]);
-    }
-    missing[phases.phases[p].of].push_back(bits);
-  }
-  // Results come in whole vectors, and a narrow product is so slow that it may as well be wider.
-  const Index unit = from_y ? 1 : kRowUnit, gap = from_y ? 0 : kRowUnit;
-  for (int kind = 0; kind < 1 << phases.paired_axes; ++kind) {
-    std::vector<PhaseBlocks::Columns>& runs = blocks.runs[kind];
-    for (Index f = 0; f < static_cast<Index>(missing.size()); ++f) {
-      for (size_t m = 0; m < missing[f].size() && phases.families[f].shifts > 0; ++m) {
-        if (missing[f][m] & kind) continue;
-        const Index first = m * blocks.out_block / unit * unit;
-        if (runs.empty() || runs.back().family != f ||
-            runs.back().first + runs.back().count + gap < first) {
-          runs.push_back({f, first, 0});
-        }
-        runs.back().count = round_up((m + 1) * blocks.out_block, unit) - runs.back().first;
-      }
-    }
-  }
-}
-
 void choose_channel_blocks(const ConvPlan& plan, PhaseBlocks& blocks) {
   const Index in = plan.in_channels, out = plan.out_channels;
-  const Index taps = blocks.phases->tap_slots, phases = blocks.phases->phases.size();
+  const Index taps = blocks.phases->taps.size(), phases = blocks.phases->phases.size();
   const Index members = blocks.phases->largest_family;
   const Index room = kWeightBlockBytes / sum_size(plan.number) / taps;
   if (blocks.across_groups()) {
@@ -85,22 +53,6 @@ double multiply_cycles(const ConvPlan& plan, const PhaseBlocking& blocking) {
     return vectors * (phases.taps.size() + kPhaseCycles * phases.phases.size()) +
            kShiftCycles * shifts;
   }
-  if (blocks.winograd_axes() > 0) {
-    const bool to_y = plan.target == Target::kY;
-    const double tiles = positions / (blocks.winograd_axes() == 2 ? 9 : 3);
-    const Index vectors = ceil_div(to_y ? blocks.y_slots : in, lanes_of(number));
-    double cycles = 4 * tiles * vectors * blocks.points();
-    for (Index point = 0; point < blocks.points(); ++point) {
-      double depth = 0, ranges = 0;
-      for (const PhaseBlocks::Columns& run : blocks.runs_at(point)) {
-        const Index count = phases.families[run.family].shifts >> blocks.winograd_axes();
-        if (to_y) cycles += gemm_cycles(number, tiles, run.count, count * in, count, 8);
-        depth += count * run.count, ranges += count;
-      }
-      if (!to_y) cycles += gemm_cycles(number, tiles, in, depth, ranges, kIndirectRows);
-    }
-    return cycles;
-  }
 
   // A planar product runs over the halo's columns too.
   const Index flat = flat_length(plan.rank, size, pitches(plan.rank, outer, 1));
@@ -128,15 +80,6 @@ double multiply_cycles(const ConvPlan& plan, const PhaseBlocking& blocking) {
   return cycles;
 }
 
-// Enough tasks for 64 threads, as far as the partial sums stay cheap.
-void split_positions(PhaseBlocking& blocking, double positions) {
-  const double most = std::min({kSplitTasks / blocking.blocks.count(), positions / kSplitPositions,
-                                std::max(kPartialBytes / blocking.weight_bytes, 2.0)});
-  while (2 * blocking.splits <= most) blocking.splits *= 2;
-  blocking.tiling.balance(1, lesser(blocking.splits, 4));
-  while (blocking.splits > blocking.tiling.count()) blocking.splits /= 2;
-}
-
 }  // namespace
 
 std::optional<PhaseBlocks> phase_blocks(const ConvPlan& plan, const Phases& phases, Lanes lanes) {
@@ -157,7 +100,6 @@ std::optional<PhaseBlocks> phase_blocks(const ConvPlan& plan, const Phases& phas
   blocks.transposed =
       plan.target == Target::kX || (plan.target == Target::kW && lanes == Lanes::kChannels &&
                                     narrow <= kNarrowChannels && blocks.in_block > narrow);
-  if (blocks.winograd_axes() > 0) list_runs(plan, blocks);
   return blocks;
 }
 
@@ -189,45 +131,43 @@ std::optional<PhaseBlocking> phase_blocking(const ConvPlan& plan, PhaseBlocks ch
   const Index sources = from_y ? blocks.out_blocks : blocks.in_blocks;
   const Index results = from_y ? blocks.in_blocks : blocks.out_blocks;
 
-  // Bytes for each position. Winograd keeps both tiles in transformed form as well.
-  const double growth = blocks.winograd_axes() == 0   ? 0
-                        : blocks.winograd_axes() == 1 ? 4. / 3
-                                                      : 16. / 9;
+  // Bytes for each position.
   const double x_bytes = size * (blocks.planar() ? blocks.in_block : padded_row(blocks.in_block));
   const double y_bytes = size * (blocks.planar() ? blocks.y_slots : padded_row(blocks.y_slots));
   const double source_bytes = from_y ? y_bytes : x_bytes, result_bytes = from_y ? x_bytes : y_bytes;
-  const double position_bytes = (source_bytes + result_bytes) * (1 + growth);
-  const double weights = static_cast<double>(phases.tap_slots << blocks.winograd_axes()) *
-                         blocks.out_block * (blocks.across_groups() ? 1 : blocks.in_block);
+  const double position_bytes = source_bytes + result_bytes;
+  const double weights = static_cast<double>(phases.taps.size()) * blocks.out_block *
+                         (blocks.across_groups() ? 1 : blocks.in_block);
   blocking.weight_bytes = weights * size * blocks.count();
 
   // Weights that stream from far away need many positions to share them.
-  const bool streams = blocking.streams =
-      blocking.weight_bytes / blocks.groups > 2 * kWeightBlockBytes;
+  const bool streams = blocking.weight_bytes / blocks.groups > 2 * kWeightBlockBytes;
   const double channel_bytes = static_cast<double>(size_of(plan.number)) * plan.groups;
   const double moved = channel_bytes * (plan.in_channels * plan.total(&ConvAxis::in_size) +
                                         plan.out_channels * plan.total(&ConvAxis::out_size));
   const bool light = blocks.across_groups() || weights < kLightWeights;
   Extents unit;
   unit.fill(1);
-  for (int i = 0; i < blocks.winograd_axes(); ++i) unit[blocks.phases->paired_axis[i]] = 3;
   blocking.tiling = phases.tiling(plan, unit);
   const double all_positions = volume(plan.rank, blocking.tiling.size());
   const double budget = blocks.planar() && light ? kLightTileBytes
                         : streams && plan.target != Target::kW
-                            ? kTileBytes * (kStreamingTiles + 3 * growth)
+                            ? kTileBytes * kStreamingTiles
                             : kTileBytes * (blocks.planar() ? kPlanarTiles : 1);
   blocking.tiling.fit(std::clamp(phases.least_positions(), budget / position_bytes,
                                  kHaloTiles * budget / position_bytes));
-  if (plan.target == Target::kW) split_positions(blocking, all_positions);
+  if (plan.target == Target::kW) {
+    blocking.splits = count_splits(blocks.count(), all_positions / kSplitPositions,
+                                   blocking.weight_bytes, blocking.tiling);
+  }
 
   const Extents inner = blocking.tiling.size(), outer = blocking.tiling.size_with_halo();
   const double positions = volume(plan.rank, blocks.planar() ? outer : inner);
   if (sources > 1 && plan.target != Target::kW) {
     blocking.held = std::clamp<Index>(kHeldBytes / (positions * result_bytes), 1, results);
   }
-  blocking.bytes = volume(plan.rank, outer) * source_bytes * (1 + growth) +
-                   positions * result_bytes * (blocking.held + growth) + weights * size;
+  blocking.bytes = volume(plan.rank, outer) * source_bytes +
+                   positions * result_bytes * blocking.held + weights * size;
   if (blocking.bytes > machine::kMaxTileBytes) return {};
 
   const TensorView x = x_view(plan), y = y_view(plan, phases.anchor);
@@ -235,8 +175,7 @@ std::optional<PhaseBlocking> phase_blocking(const ConvPlan& plan, PhaseBlocks ch
       staging_cycles(x, blocks.planar(), from_y ? inner : outer, blocks.in_block);
   const double y_cycles =
       staging_cycles(y, blocks.planar(), from_y ? outer : inner, blocks.out_block);
-  const double source_cycles =
-      (from_y ? y_cycles : x_cycles) + positions * source_bytes * growth / 16;
+  const double source_cycles = from_y ? y_cycles : x_cycles;
   const double reads = plan.target == Target::kW ? results
                        : sources > 1             ? ceil_div(results, blocking.held)
                                                  : 1;
@@ -265,10 +204,8 @@ std::optional<PhaseBlocking> phase_blocking(const ConvPlan& plan, PhaseBlocks ch
   }
   if (streams && plan.target != Target::kW) {
     const bool shared = tiles > 1 && !prepacked;
-    const double waiting =
-        blocks.winograd_axes() > 0 ? 0.2 : kStreamWait;  // Winograd fetches ahead.
-    blocking.cycles +=
-        blocking.weight_bytes * kFarByteCycles * (tiles * waiting + shared + kColdWait * prepacked);
+    blocking.cycles += blocking.weight_bytes * kFarByteCycles *
+                       (tiles * kStreamWait + shared + kColdWait * prepacked);
   }
   if (plan.target == Target::kW) {
     blocking.cycles = with_few_tasks(blocking.cycles, blocking.splits * blocks.count());

@@ -21,26 +21,10 @@ struct PhaseBlocks {
   Indices family_slot;  // Where each family starts in a row of y.
   Index y_slots;
 
-  // Columns of a family whose weights are not all zero at one of Winograd's points. A missing tap
-  // leaves one point of its axis zero, so there are four kinds of point.
-  struct Columns {
-    Index family, first, count;
-  };
-  std::vector<Columns> runs[4];
-  int zero_point;  // On each axis.
-  const std::vector<Columns>& runs_at(Index point) const {
-    return runs[(point % 4 == zero_point) + 2 * (point / 4 == zero_point && winograd_axes() == 2)];
-  }
-
-  int winograd_axes() const { return phases->paired_axes; }
-
   bool planar() const { return lanes == Lanes::kPositions; }
   bool across_groups() const { return lanes == Lanes::kGroups; }
   // Whether an infinity or a NaN in any operand can reach results that it has no term in.
-  bool spreads(Target target) const {
-    return winograd_axes() > 0 || (planar() && target == Target::kW);
-  }
-  Index points() const { return Index{1} << 2 * winograd_axes(); }
+  bool spreads(Target target) const { return planar() && target == Target::kW; }
   Index count() const { return groups * in_blocks * out_blocks; }
   Index width(Index family) const { return phases->families[family].members * out_block; }
 };
@@ -63,7 +47,6 @@ struct PhaseBlocking {
   double cycles = 0;  // Estimated.
   double bytes = 0;   // Of one thread's scratch.
   double weight_bytes = 0;
-  bool streams = false;  // The weights are too large to stay in a core's own caches.
 };
 
 // `prepacked` leaves the packing out of the estimate.

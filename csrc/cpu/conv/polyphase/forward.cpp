@@ -37,7 +37,7 @@ class Worker {
         result_data_(from_y_ ? job.data.x : job.data.y),
         source_(from_y_ ? job.tiles.y : job.tiles.x, source_layout_),
         result_(from_y_ ? job.tiles.x : job.tiles.y, result_layout_),
-        product_(blocks_, job.tiles, result_layout_, job.weights, job.tiling),
+        product_(blocks_, job.tiles, result_layout_, job.weights),
         source_tile_(source_layout_),
         result_tiles_(result_layout_.size * job.blocking.held),
         own_weights_(job.packed ? 0 : job.weights.block_size()),
@@ -85,7 +85,6 @@ class Worker {
     for (Index source = 0; source < sources_; ++source) {
       const ChannelRange read = source_channels(group, source);
       source_tile_.read(source_, source_data_, read.first, read.count);
-      product_.set_source(source_tile_.get());
 
       for (Index result = first; result < last; ++result) {
         const ChannelRange written = result_channels(group, result);
@@ -94,11 +93,7 @@ class Worker {
         if (!job_.packed) job_.weights.pack(job_.data.w, block, own_weights_.get());
         T* tile = result_tiles_.get() + (sources_ > 1 ? result - first : 0) * result_layout_.size;
 
-        const Index next = result + 1 < last       ? weight_block(group, source, result + 1)
-                           : source + 1 < sources_ ? weight_block(group, source + 1, first)
-                                                   : weight_block(group, 0, last % results_);
-        product_.multiply(weights,
-                          job_.blocking.streams && job_.packed ? packed_block(next) : nullptr, tile,
+        product_.multiply(source_tile_.get(), weights, tile,
                           source == 0 ? bias_row(written) : nullptr, source > 0);
         if (source == sources_ - 1) {
           if (!result_.write(result_data_, written.first, written.count, tile, job_.data.epilogue))

@@ -10,28 +10,16 @@ PhaseWeights::PhaseWeights(const ConvPlan& plan, const PhaseBlocks& blocks, bool
 
 void PhaseWeights::place_matrices() {
   const Phases& phases = *blocks_.phases;
-  // Winograd's two taps on an axis go to its first and last points, in the order of their sources.
-  Indices points;
-  has_gaps_ = phases.has_missing_taps();
-  Indices used(blocks_.points(), 0);
   matrices_.reserve(phases.shifts.size());
   for (const Phases::Shift& shift : phases.shifts) {
-    Index point = 0;
-    for (int i = 0; i < blocks_.winograd_axes(); ++i) {
-      const int a = blocks_.phases->paired_axis[i];
-      if ((shift.by[a] == phases.high[a]) == transposed_) point += 3 << 2 * i;
-    }
     const Index width = blocks_.width(shift.family);
     const Index rows = blocks_.across_groups() ? 1 : transposed_ ? width : blocks_.in_block;
     const Index columns = transposed_ && !blocks_.across_groups() ? blocks_.in_block : width;
     const Index row = round_up(columns, blocks_.planar() ? 1 : kRowUnit);
     has_gaps_ |= row != columns;
-    matrices_.push_back({used[point], row});
-    used[point] += rows * row;
-    if (blocks_.winograd_axes() > 0) points.push_back(point);
+    matrices_.push_back({size_, row});
+    size_ += rows * row;
   }
-  for (size_t j = 0; j < points.size(); ++j) matrices_[j].offset += points[j] * used[0];
-  size_ = used[0] * blocks_.points();
 }
 
 void PhaseWeights::list_taps() {
@@ -70,9 +58,6 @@ void PhaseWeights::pack(const void* weight, Index block, T* packed) const {
   const Part found = part(block);
   if (has_gaps_ || !found.whole) std::fill_n(packed, size_, T{});
   taps_.read(weight, found.first, found.rows, found.channels, packed);
-  if (blocks_.winograd_axes() > 0) {
-    math_kernels<T>().winograd_weights(packed, point_size(), blocks_.winograd_axes());
-  }
 }
 
 template <class T>

@@ -18,8 +18,6 @@ class PhaseWeights {
   PhaseWeights(const ConvPlan& plan, const PhaseBlocks& blocks, bool moves = true);
 
   Index block_size() const { return size_; }
-  // Winograd has one matrix for each point and for each shift of the other axes.
-  Index point_size() const { return size_ / blocks_.points(); }
   const Matrix& matrix(Index shift) const { return matrices_[shift]; }
   Index block_index(Index group, Index in_block, Index out_block) const {
     return (group * blocks_.in_blocks + in_block) * blocks_.out_blocks + out_block;

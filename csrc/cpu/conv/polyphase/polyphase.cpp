@@ -12,7 +12,7 @@
 //
 // They differ in what a vector holds: result channels (`phase_gemm`), neighbouring positions
 // (`phase_rows`), or neighbouring groups of one channel each (`depthwise_channels`).
-#include "cpu/conv/conv.h"
+#include "cpu/conv/algorithm.h"
 #include "cpu/conv/polyphase/packing.h"
 
 namespace tpe::cpu {
@@ -58,13 +58,6 @@ std::optional<Schedule> schedule(const Request& request, Lanes lanes) {
 }
 
 }  // namespace
-
-std::optional<Schedule> schedule_winograd(const Request& request) {
-  const ConvPlan& plan = request.plan;
-  if (!is_winograd_allowed()) return {};
-  return schedule(request, plan.target == Target::kW ? nullptr : request.phases.paired(),
-                  Lanes::kChannels);
-}
 
 std::optional<Schedule> schedule_phase_gemm(const Request& request) {
   return schedule(request, Lanes::kChannels);

@@ -1,9 +1,8 @@
 // Drives the polyphase algorithms for kW. A task sums one block of weights over one split of the
 // tiles. Neither depends on the number of threads, and the splits are added in order.
-#include <atomic>
-
 #include "cpu/conv/bias.h"
 #include "cpu/conv/polyphase/packing.h"
+#include "cpu/conv/splits.h"
 
 namespace tpe::cpu {
 namespace {
@@ -52,7 +51,6 @@ class Worker {
   }
 
   void sum(Index split, Index block, T* sums) {
-    std::fill_n(sums, job_.sums_size(), T{});
     const BlockId id(blocks_, block);
     const ChannelRange in = x_channels(job_.plan, blocks_, id.group, id.in);
     const ChannelRange out = y_channels(job_.plan, blocks_, id.group, id.out);
@@ -199,39 +197,10 @@ bool write_block(const Job& job, Index block, T* sums) {
 
 template <class T>
 bool sum(const Job& job) {
-  const Index blocks = job.blocking.blocks.count(), splits = job.blocking.splits;
-  const Index size = job.sums_size(), threads = threads_for(job.blocking.cycles);
-  std::atomic<bool> finite{true};
-  if (splits == 1) {
-    parallel_workers(blocks, threads, 1, [&] {
-      return [&, worker = Worker<T>(job), sums = Scratch<T>(size)](Index begin, Index end) mutable {
-        for (Index block = begin; block < end; ++block) {
-          worker.sum(0, block, sums.get());
-          if (!write_block(job, block, sums.get())) finite = false;
-        }
-      };
-    });
-    return finite;
-  }
-
-  const Scratch<T> parts(splits * blocks * size);
-  parallel_workers(splits * blocks, threads, 1, [&] {
-    return [&, worker = Worker<T>(job)](Index begin, Index end) mutable {
-      for (Index task = begin; task < end; ++task) {
-        worker.sum(task / blocks, task % blocks, parts.get() + task * size);
-      }
-    };
-  });
-  parallel(blocks, threads_for(splits * blocks * size / 2.0), [&](Index begin, Index end) {
-    for (Index block = begin; block < end; ++block) {
-      T* total = parts.get() + block * size;
-      for (Index split = 1; split < splits; ++split) {
-        for (Index i = 0; i < size; ++i) total[i] += total[split * blocks * size + i];
-      }
-      if (!write_block(job, block, total)) finite = false;
-    }
-  });
-  return finite;
+  return sum_splits<T>(
+      job.blocking.blocks.count(), job.blocking.splits, job.sums_size(),
+      threads_for(job.blocking.cycles), [&] { return Worker<T>(job); },
+      [&](Index block, T* sums) { return write_block(job, block, sums); });
 }
 
 }  // namespace

@@ -52,8 +52,8 @@ struct DotTile {
 };
 
 template <class T, size_t... kTile>
-constexpr std::array<TileFunction<T>, sizeof...(kTile)> dot_tiles(std::index_sequence<kTile...>) {
-  return {DotTile<T, kTile / kDotColumns + 1, kTile % kDotColumns + 1>::run...};
+constexpr auto dot_tiles(std::index_sequence<kTile...>) {
+  return std::array{DotTile<T, kTile / kDotColumns + 1, kTile % kDotColumns + 1>::run...};
 }
 
 // Each row of B is read from memory once, so B may be large.

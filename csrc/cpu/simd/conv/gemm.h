@@ -28,8 +28,6 @@ constexpr int max_rows(Operand operand, int vectors) {
 template <class T, Operand kOperand, int kRows, int kVectors>
 struct Tile {
   static constexpr int kWidth = kLanes<T>;
-  // A line for about every 72 multiplies is what a core can fetch from beyond its own caches.
-  static constexpr int kStepsForFetch = kRows * kVectors > 12 ? 3 : 6;
 
   static TPE_INLINE void step(Vec<T> (&sums)[kRows][kVectors], const T* const (&a)[kRows], Index k,
                               const T* b) {
@@ -72,45 +70,38 @@ struct Tile {
     }
   }
 
-  static void run(const Gemm<T>& p, Index m, Index n) {
-    Vec<T> sums[kRows][kVectors];
-    start(sums, p, m, n);
-    const T* a[kRows];
-    TPE_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      a[r] = p.a + (kOperand == Operand::kAdjacent ? m : p.rows[m + r]) +
-             (kOperand == Operand::kLanes ? n : 0);
-    }
-
+  // `count` tiles, one below the other from row `m` on.
+  static void run(const Gemm<T>& p, Index m, Index n, Index count) {
     const Index a_step = kOperand == Operand::kRows ? 1 : p.a_step, b_step = p.b_step;
     const T* const panel = p.b + n;
-    const KRange *range = p.ranges, *const end = range + p.count;
-    if (kOperand != Operand::kRows && p.single_steps) {
-      for (; range != end; ++range) step(sums, a, range->a, panel + range->b);
-    }
-    for (; range != end; ++range) {
-      const T* b = panel + range->b;
-      Index k = range->a, left = range->length;
-      if (kOperand == Operand::kRows && p.ahead && left >= kStepsForFetch) {
-        const char* line = p.ahead->next;
-        const Index fetches = lesser(left / kStepsForFetch, p.ahead->steps);
-        p.ahead->next += fetches * Prefetch::kStep, p.ahead->steps -= fetches;
-        left -= kStepsForFetch * fetches;
-        for (const char* stop = p.ahead->next; line != stop; line += Prefetch::kStep) {
-          __builtin_prefetch(line, 0, 2);
-          TPE_UNROLL
-          for (int i = 0; i < kStepsForFetch; ++i, k += a_step, b += b_step) step(sums, a, k, b);
+    for (; count > 0; --count, m += kRows) {
+      if (p.ahead) p.ahead->fetch();
+      Vec<T> sums[kRows][kVectors];
+      start(sums, p, m, n);
+      const T* a[kRows];
+      TPE_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        a[r] = p.a + (kOperand == Operand::kAdjacent ? m : p.rows[m + r]) +
+               (kOperand == Operand::kLanes ? n : 0);
+      }
+      const KRange *range = p.ranges, *const end = range + p.count;
+      if (p.single_steps) {
+        for (; range != end; ++range) step(sums, a, range->a, panel + range->b);
+      }
+      for (; range != end; ++range) {
+        const T* b = panel + range->b;
+        for (Index k = range->a, left = range->length; left > 0; --left, k += a_step, b += b_step) {
+          step(sums, a, k, b);
         }
       }
-      for (; left > 0; --left, k += a_step, b += b_step) step(sums, a, k, b);
+      T* const c = p.c + m * p.c_step + n;
+      p.add ? finish<true>(sums, c, p.c_step) : finish<false>(sums, c, p.c_step);
     }
-    T* const c = p.c + m * p.c_step + n;
-    p.add ? finish<true>(sums, c, p.c_step) : finish<false>(sums, c, p.c_step);
   }
 };
 
 template <class T>
-using TileFunction = void (*)(const Gemm<T>&, Index, Index);
+using TileFunction = void (*)(const Gemm<T>&, Index m, Index n, Index count);
 
 // Entry i has i + 1 rows.
 template <class T, Operand kOperand, int kVectors, size_t... kRow>
@@ -134,14 +125,16 @@ template <class T, Operand kOperand>
 void multiply(const Gemm<T>& p) {
   constexpr int kMost = max_vectors(kOperand);
   static constexpr auto kTiles = all_tiles<T, kOperand>(std::make_index_sequence<kMost>{});
+  if (p.m == 0) return;
   Index widest = kMost;
   while (widest > kBestVectors && max_rows(kOperand, widest) < p.m) --widest;
   for (Index n = 0, vectors; n < p.n; n += vectors * kLanes<T>) {
     vectors = next_share((p.n - n + kLanes<T> - 1) / kLanes<T>, widest);
-    for (Index m = 0, rows, tallest = max_rows(kOperand, vectors); m < p.m; m += rows) {
-      rows = next_share(p.m - m, tallest);
-      kTiles[vectors - 1][rows - 1](p, m, n);
-    }
+    // The rows are shared evenly among the fewest tiles, since a thin tile is slow.
+    const Index tiles = ceil_div(p.m, max_rows(kOperand, vectors));
+    const Index rows = floor_div(p.m, tiles), taller = p.m - rows * tiles;
+    if (taller > 0) kTiles[vectors - 1][rows](p, 0, n, taller);
+    kTiles[vectors - 1][rows - 1](p, taller * (rows + 1), n, tiles - taller);
   }
 }
 

@@ -106,7 +106,7 @@ class Mover {
       scalar_poison_ |= *tile - *tile != 0;
       *tensor = narrow<S>(*tile);
     } else {
-      *tile = tpe::leaky_relu(widen(*tensor), slope_);
+      *tile = activated(splat(widen(*tensor)))[0];  // A scalar one would branch on the sign.
     }
   }
 
@@ -244,7 +244,11 @@ class Mover {
     if (worth_transposing(rows, length)) {
       return transposed(tensor, stride, rows, length, tile, places);
     }
-    for (Index j = 0; j < length; ++j) {
+    // The longer loop goes inside.
+    for (Index i = 0; rows < length && i < rows; ++i) {
+      for (Index j = 0; j < length; ++j) one(tensor + i * stride + j, tile + places[j] + i);
+    }
+    for (Index j = 0; rows >= length && j < length; ++j) {
       for (Index i = 0; i < rows; ++i) one(tensor + i * stride + j, tile + places[j] + i);
     }
   }
@@ -330,6 +334,18 @@ class Mover {
   Bits<T> poison_{};
   bool scalar_poison_ = false;
 };
+
+template <class S>
+bool all_finite(const void* tensor, Index count) {
+  using T = Sum<S>;
+  const S* const from = static_cast<const S*>(tensor);
+  Bits<T> poison{};
+  for (Index i = 0; i < count; i += kLanes<T>) {
+    const Vec<T> v = i + kLanes<T> <= count ? load(from + i) : load(from + i, count - i);
+    poison |= (Bits<T>)(v - v);
+  }
+  return sum_lanes<T>((Vec<T>)poison) == 0;
+}
 
 template <class S, class Job>
 void read(const Job& job, const void* tensor, void* tile) {

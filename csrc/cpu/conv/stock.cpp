@@ -1,0 +1,57 @@
+#include "cpu/conv/stock.h"
+
+#include <cmath>
+
+#include "cpu/conv/machine.h"
+#include "cpu/runtime/instruction_set.h"
+
+namespace tpe::cpu {
+
+double stock_cycles(const ConvPlan& plan) {
+  using namespace machine::stock;
+  const double positions = plan.total(&ConvAxis::in_size), taps = plan.total(&ConvAxis::kernel);
+  const double weights = taps * plan.groups * plan.in_channels * plan.out_channels;
+  const double x_elements = positions * plan.groups * plan.in_channels;
+  const double y_elements =
+      static_cast<double>(plan.total(&ConvAxis::out_size)) * plan.groups * plan.out_channels;
+  const Index lanes = lanes_of(plan.number);
+  const double rate = 2.0 * lanes, fixed = kCallCycles + kGroupCycles * plan.groups;
+
+  // Whatever the call, stock can at least unfold it into a GEMM.
+  const double unfolding =
+      fixed +
+      kUnfoldScale * (weights * positions / rate + weights +
+                      taps * positions * plan.groups * plan.out_channels + x_elements + y_elements);
+  bool modes = false;
+  for (int a = 0; a < plan.rank; ++a) {
+    modes |= plan.axes[a].mode != Mode::kConstant || plan.axes[a].y_mode != Mode::kConstant;
+  }
+  const bool dense = lesser(plan.in_channels, plan.out_channels) >= kDenseChannels;
+  const double padding = modes ? kPadCycles * y_elements : 0;
+  if (plan.number == Number::kBFloat16 && dense && has_matrix_units()) {
+    return kCallCycles + weights * positions / rate / kMatrixUnitGain +
+           kMoveCycles * (x_elements + y_elements + weights) + padding;
+  }
+  if (plan.number != Number::kFloat32 || plan.transposed) return unfolding;
+
+  // oneDNN reads channels-last tensors as they lie, and so does the GEMM behind a pointwise layer.
+  const bool channels_last =
+      plan.y_channel_stride == 1 && plan.x_channel_stride == 1 && plan.rank > 2;
+  if (plan.depthwise() && plan.groups >= lanes && plan.rank == 3 && channels_last &&
+      taps <= kDepthwiseTaps && plan.target != Target::kW) {
+    return padding + x_elements * taps / rate;
+  }
+  if (plan.groups > 1 || plan.in_channels < kDenseChannels) return unfolding;
+  const bool pointwise = taps == 1 && plan.total(&ConvAxis::stride) == 1;
+  const double multiplying =
+      weights * positions / rate * round_up(plan.in_channels, lanes) / plan.in_channels;
+  const double scale = plan.target == Target::kW ? kGradientScale
+                       : channels_last           ? kChannelsLastScale
+                       : pointwise               ? kPointwiseScale
+                                                 : kReorderedScale;
+  return padding + scale * multiplying + (pointwise ? kMoveCycles : kReorderCycles) * weights +
+         (channels_last ? 0 : kMoveCycles * (x_elements + y_elements)) +
+         (pointwise ? 0 : kCallCycles);
+}
+
+}  // namespace tpe::cpu

@@ -1,0 +1,111 @@
+// Winograd towards w. A task sums one block of weights over one split of the boxes, at the points,
+// and transforms back once. Neither depends on the number of threads, and splits are added in
+// order.
+#include "cpu/conv/bias.h"
+#include "cpu/conv/splits.h"
+#include "cpu/conv/winograd/filters.h"
+#include "cpu/conv/winograd/tiles.h"
+
+namespace tpe::cpu::winograd {
+namespace {
+
+template <class T>
+class Worker {
+ public:
+  Worker(const Blocking& blocking, const Filters& filters, const ConvData& data)
+      : blocking_(blocking),
+        shape_(blocking.shape),
+        filters_(filters),
+        data_(data),
+        live_(shape_.live_points()),
+        y_(shape_, true, blocking.tiling.size(), blocking.source_block),
+        x_(shape_, false, blocking.tiling.size(), blocking.result_block),
+        sums_(filters.block_step()) {}
+
+  void sum(Index split, Index index, T* taps) {
+    const Block block(blocking_, index);
+    const Index boxes = blocking_.tiling.count(), first = split * boxes / blocking_.splits;
+    for (Index box = first; box < (split + 1) * boxes / blocking_.splits; ++box) {
+      move_to(box);
+      y_.read(data_.y, block.group * shape_.source_channels + block.source, block.sources);
+      const Index x_channel = block.group * shape_.result_channels + block.result;
+      if (std::exchange(x_channel_, x_channel) != x_channel)
+        x_.read(data_.x, x_channel, block.results);
+      multiply(block, box > first);
+    }
+    filters_.to_taps(block, sums_.get(), taps);
+  }
+
+ private:
+  void move_to(Index index) {
+    if (std::exchange(box_, index) == index) return;
+    x_channel_ = -1;
+    const Box box = blocking_.tiling.box(index);
+    y_.move_to(box);
+    x_.move_to(box);
+    if (std::exchange(size_, box.size) == box.size) return;
+    groups_ = shape_.group_offsets(y_.pitch());
+    // The sum runs over lines of tiles, which join where y has no halo between them.
+    lines_.clear();
+    const Index length = size_[shape_.rank - 1];
+    for_each_index(
+        shape_.rank - 1, size_.data(), y_.pitch().data(), x_.pitch().data(), 0, 0,
+        [&](Index in_y, Index in_x) {
+          if (!lines_.empty() && lines_.back().a + lines_.back().length * y_.row() == in_y) {
+            lines_.back().length += length;
+          } else {
+            lines_.push_back({in_y, in_x, length});
+          }
+        });
+  }
+
+  void multiply(const Block& block, bool add) {
+    Gemm<T> gemm{};
+    gemm.m = block.sources, gemm.a_step = y_.row(), gemm.n = block.results, gemm.b_step = x_.row();
+    gemm.ranges = lines_.data(), gemm.c_step = blocking_.panel, gemm.add = add;
+    for (Index point = 0; point < shape_.points; ++point) {
+      gemm.b = x_.at_point(point);
+      for (Index filter = 0; filter < shape_.filters(); ++filter) {
+        // A point that no tap of the filter has a part in only needs to be zero.
+        gemm.count = live_[filter] >> point & 1 ? lines_.size() : 0;
+        gemm.a = y_.at_point(point) + filter / shape_.groups * y_.phase_step() +
+                 groups_[filter % shape_.groups];
+        gemm.c = sums_.get() + point * filters_.point_step() + filter * filters_.matrix_size();
+        if (gemm.count > 0 || !add) math_kernels<T>().gemm(gemm);
+      }
+    }
+  }
+
+  const Blocking& blocking_;
+  const Shape& shape_;
+  const Filters& filters_;
+  const ConvData& data_;
+  const std::vector<uint64_t> live_;
+  TransformedTiles<T> y_, x_;
+  Scratch<T> sums_;
+
+  Index box_ = -1, x_channel_ = -1;
+  Extents size_{};
+  Indices groups_;
+  std::vector<KRange> lines_;
+};
+
+template <class T>
+bool run(const ConvPlan& plan, const Blocking& blocking, const ConvData& data) {
+  const Filters filters(plan, blocking);
+  if (data.bias) sum_bias(plan, data);
+  return sum_splits<T>(
+      plan.groups * blocking.source_blocks * blocking.result_blocks, blocking.splits,
+      blocking.source_block * filters.row(), threads_for(blocking.cycles),
+      [&] { return Worker<T>(blocking, filters, data); },
+      [&](Index index, T* taps) { return filters.write(data.w, Block(blocking, index), taps); });
+}
+
+}  // namespace
+
+bool weight_gradient(const ConvPlan& plan, const Blocking& blocking, const ConvData& data) {
+  return plan.number == Number::kFloat64 ? run<double>(plan, blocking, data)
+                                         : run<float>(plan, blocking, data);
+}
+
+}  // namespace tpe::cpu::winograd
