@@ -1,36 +1,23 @@
 """Every CPU algorithm and instruction set, forced, on sizes that are no multiple of a tile."""
 
-import contextlib
 import dataclasses
 import math
+from collections import Counter
 
 import cases
+import families
 import oracle
 import pytest
 import torch
 from cases import ConvCase
+from forcing import AVAILABLE, OPS, PRIVATE, forced, operators_of, run_by, traced
 
 import torch_pad_ext as tpe
 from torch_pad_ext._ops.packed import ALGORITHMS, INSTRUCTION_SETS
 
-OPS, PRIVATE = torch.ops.torch_pad_ext, torch.ops._torch_pad_ext
-AVAILABLE = INSTRUCTION_SETS[: PRIVATE.force(-1, -1) + 1]
 LAST = ("channels_last",) * 3
-
-
-@contextlib.contextmanager
-def forced(algorithm=None, instruction_set=None, threads=None):
-    before = torch.get_num_threads()
-    PRIVATE.force(
-        INSTRUCTION_SETS.index(instruction_set) if instruction_set else -1,
-        ALGORITHMS.index(algorithm) if algorithm else -1,
-    )
-    torch.set_num_threads(threads or before)
-    try:
-        yield
-    finally:
-        PRIVATE.force(-1, -1)
-        torch.set_num_threads(before)
+# F(3, 2) on one axis and on two. Its matrices hold only halves, so it is exact on whole numbers.
+EXACT_FORMS = 0, 1
 
 
 def algorithm_of(case):
@@ -61,12 +48,12 @@ LARGE = [
 
 
 def whole_number_calls(case, dtype):
-    """Sums of these are exact in any order, and through Winograd's halves."""
+    """Sums of these are exact in any order, and through F(3, 2)."""
 
     def whole(value):
         return value.clamp_(-2, 2).round_() if isinstance(value, torch.Tensor) else value
 
-    return {name: tuple(map(whole, call)) for name, call in case.calls(dtype).items()}
+    return {name: tuple(map(whole, call)) for name, call in families.calls(case, dtype).items()}
 
 
 def results(calls):
@@ -81,87 +68,121 @@ def stock_results(case, calls):
     return y.detach(), *torch.autograd.grad(y, (x, w, bias), calls["conv"][0].double())
 
 
+def stock_results_by_name(case, calls):
+    y, dx, dw, db = stock_results(case, calls)
+    output, _, bias = calls["padded_conv"][:3]
+    x = calls["padded_conv_input"][0].double()
+    spread = [1] * (output.dim() - 2)
+    return {
+        "conv_transpose": (y,),
+        "conv": (dx,),
+        "conv_weight": (dw, db),
+        "padded_conv": (dx + bias.view(-1, *spread),),
+        "padded_conv_input": (y - calls["conv_transpose"][2].view(-1, *spread),),
+        "padded_conv_weight": (dw, x.sum([0, *range(2, x.dim())])),
+    }
+
+
+def oracle_results(name, arguments):
+    arrays = getattr(oracle, name)(*arguments)
+    return arrays if isinstance(arrays, tuple) else (arrays,)
+
+
 @pytest.mark.parametrize("instruction_set", AVAILABLE)
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_random_cases_match_float64(algorithm, instruction_set):
     family = "depthwise" if algorithm.startswith("depthwise") else None
     seed = 100 + 3 * ALGORITHMS.index(algorithm) + INSTRUCTION_SETS.index(instruction_set)
+    checked = Counter()
     with forced(algorithm, instruction_set):
-        drawn = cases.conv_cases(200, seed, family)
-        if algorithm == "depthwise_pixels":
-            drawn = [dataclasses.replace(case, layouts=LAST) for case in drawn]
-        fitting = [case for case in drawn if algorithm_of(case) == algorithm]
-        assert len(fitting) >= 24
-        for index, case in enumerate(fitting[:32]):
-            cases.check_conv_case(case, cases.FLOATS[index % 4])
+        for index, case in enumerate(cases.conv_cases(200, seed, family)):
+            if algorithm == "depthwise_pixels":
+                case = dataclasses.replace(case, layouts=LAST)
+            calls = families.calls(case, cases.FLOATS[index % 4])
+            calls = {name: call for name, call in calls.items() if checked[name] < 32}
+            for name, tensors in run_by(algorithm, calls).items():
+                checked[name] += 1
+                for tensor, array in zip(tensors, oracle_results(name, calls[name]), strict=True):
+                    assert tensor.dtype == cases.FLOATS[index % 4]
+                    oracle.assert_close(tensor, array)
+    assert set(checked) == operators_of(algorithm) and min(checked.values()) >= 24
 
 
-@pytest.mark.parametrize("case", LARGE)
-def test_large_cases_are_exact(case):
-    expected = stock_results(case, whole_number_calls(case, torch.float32))
-    calls = {dtype: whole_number_calls(case, dtype) for dtype in (torch.float32, torch.float64)}
-    for index, algorithm in enumerate(ALGORITHMS[1:]):
+def applies(algorithm, case):
+    return algorithm is None or algorithm_of(case) == algorithm
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS[1:])
+def test_large_cases_are_exact(algorithm):
+    reached = set()
+    for index, case in enumerate(LARGE):
+        expected = None
         for step, instruction_set in enumerate(AVAILABLE):
-            dtype = list(calls)[(index + step) % 2]
-            with forced(algorithm, instruction_set):
-                if algorithm_of(case) == algorithm:
-                    for actual, wanted in zip(results(calls[dtype]), expected, strict=True):
-                        assert torch.equal(actual.double(), wanted), (algorithm, instruction_set)
-
-
-def test_large_cases_reach_every_algorithm():
-    for algorithm in ALGORITHMS:
-        with forced(algorithm):
-            assert algorithm in map(algorithm_of, LARGE)
+            dtype = (torch.float32, torch.float64)[(index + step) % 2]
+            form = EXACT_FORMS[len(case.size) > 1 and step > 0]
+            with forced(algorithm, instruction_set, form=form):
+                if not applies(algorithm, case):
+                    continue
+                calls = whole_number_calls(case, dtype)
+                actual = run_by(algorithm, calls)
+            expected = expected or stock_results_by_name(case, calls)
+            reached |= set(actual)
+            for name, tensors in actual.items():
+                for tensor, wanted in zip(tensors, expected[name], strict=True):
+                    assert torch.equal(tensor.double(), wanted), (name, case, instruction_set)
+    assert reached == operators_of(algorithm)
 
 
 @pytest.mark.parametrize("algorithm", [None, *ALGORITHMS[1:]])
 def test_threads_do_not_change_a_bit(algorithm):
-    for case in LARGE:
+    for index, case in enumerate(LARGE):
         with forced(algorithm, threads=1):
-            if algorithm not in (None, algorithm_of(case)):
+            if not applies(algorithm, case):
                 continue
             calls = case.calls()
-            expected = results(calls)
+            if algorithm:  # Otherwise the layer might be stock's.
+                mirrored = dataclasses.replace(case, modes=(index % 5,) * len(case.size))
+                calls["padded_conv"] = families.calls(mirrored)["padded_conv"]
+            expected = run_by(None, calls)
         for threads in (2, 7):
             with forced(algorithm, threads=threads):
-                assert all(map(torch.equal, results(calls), expected)), (case, threads)
+                torch.testing.assert_close(run_by(None, calls), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("spoiled", range(3))
-@pytest.mark.parametrize("kernel", [3, 4])
-def test_an_infinity_reaches_only_what_the_direct_sum_gives_it(algorithm, spoiled, kernel):
+@pytest.mark.parametrize("kernel, value", [(3, math.inf), (4, math.inf), (5, math.nan)])
+def test_an_infinity_reaches_only_what_the_direct_sum_gives_it(algorithm, spoiled, kernel, value):
     depthwise = algorithm.startswith("depthwise")
     case = layer(2, *((5, 1, 1) if depthwise else (1, 5, 18)), (7, 8), kernel, 2, 1)
     if algorithm == "depthwise_pixels":
         case = dataclasses.replace(case, layouts=LAST)
     x, w, bias, y = (tensor.abs() + 1 for tensor in case.tensors())
-    (x, w, y)[spoiled][0, 0, 0, 0] = math.inf
+    (x, w, y)[spoiled][0, 0, 0, 0] = value
     calls = {
         "conv_transpose": (x, w, bias, case.output_size, *case.geometry),
         "conv": (y, w, case.size, *case.geometry),
         "conv_weight": (x, y, True, case.kernel, *case.geometry),
+        "padded_conv": (y, w, bias[:5], case.size, *case.geometry[:-1], (1, 0)),
+        "padded_conv_weight": (y, x, True, case.kernel, *case.geometry[:-1], (0, 4)),
     }
     with forced(algorithm):
         assert algorithm_of(case) == algorithm
-        actual = results(calls)
-    wanted = oracle.conv_transpose(*calls["conv_transpose"]), oracle.conv(*calls["conv"])
-    for tensor, array in zip(
-        actual, (*wanted, *oracle.conv_weight(*calls["conv_weight"])), strict=True
-    ):
-        torch.testing.assert_close(tensor, torch.from_numpy(array).float())
-    assert any(tensor.isinf().any() for tensor in actual)
+        actual = run_by(None, calls)
+    for name, tensors in actual.items():
+        for tensor, array in zip(tensors, oracle_results(name, calls[name]), strict=True):
+            torch.testing.assert_close(tensor, torch.from_numpy(array).float(), equal_nan=True)
+    assert not all(tensors[0].isfinite().all() for tensors in actual.values())
 
 
 @pytest.mark.parametrize("size", [(500,), (20, 20), (6, 7, 8)])
 @pytest.mark.parametrize("kernel", [3, 4])
-def test_winograd_errs_at_most_three_times_as_much_as_the_plain_sum(size, kernel):
+def test_the_smallest_winograd_errs_at_most_three_times_as_much_as_the_plain_sum(size, kernel):
     case = layer(1, 1, 128, 32, size, kernel, 2, 1)
     calls = case.calls()
     exact, errors = stock_results(case, calls), {}
     for algorithm in ("winograd", "phase_gemm"):
-        with forced(algorithm):
+        with forced(algorithm, form=EXACT_FORMS[len(size) > 1]):
             assert algorithm_of(case) == algorithm
             errors[algorithm] = [
                 (a - b).abs().max() for a, b in zip(results(calls), exact, strict=True)
@@ -233,10 +254,63 @@ def test_a_long_dilation_still_gets_a_vector_algorithm(size, dilation):
 
 
 def test_a_wrong_packed_weight_is_refused():
-    case = dataclasses.replace(LARGE[0], bias=False)
+    case = layer(1, 1, 64, 48, (611,), 4, 2, 1, bias=False)
     x, w, _, _ = case.tensors()
     short = PRIVATE.pack(w, True, *case.geometry)[:-64]
     with pytest.raises(RuntimeError, match=f"packed must hold .* got {short.numel()}"):
         PRIVATE.fused_conv(
             x, w, None, short, None, None, True, 1, 1, case.output_size, *case.geometry
         )
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_fused_neighbours_equal_the_separate_steps(algorithm):
+    family, reached = "depthwise" if algorithm.startswith("depthwise") else None, set()
+    for index, case in enumerate(cases.conv_cases(48, 7, family)):
+        if algorithm == "depthwise_pixels":
+            case = dataclasses.replace(case, layouts=LAST)
+        name = ("conv_transpose", "padded_conv")[index // 6 % 2]
+        x, w, bias, *geometry = families.calls(case, torch.float64)[name]
+        before, after = (1, 0.25, 0)[index % 3], (0, 1, 0.5, 1)[index % 4]
+        activated = torch.nn.functional.leaky_relu(x, before)
+        expected = torch.from_numpy(getattr(oracle, name)(activated, w, bias, *geometry))
+        affine, residual = torch.randn(2, expected.shape[1]).double(), torch.randn_like(expected)
+        scale, shift = affine.view(2, -1, *[1] * (x.dim() - 2))
+        expected = torch.nn.functional.leaky_relu(expected * scale + shift + residual, after)
+        transposed = name == "conv_transpose"
+        with forced(algorithm):
+            packed = PRIVATE.pack(w, transposed, *case.geometry)
+            operands = x, w, bias, packed, affine, residual
+            actual, ran = traced(
+                PRIVATE.fused_conv, *operands, transposed, before, after, *geometry
+            )
+        oracle.assert_close(actual, expected.numpy())
+        reached |= {name} if ran == {algorithm} else set()
+    assert len(reached) == 2
+
+
+@pytest.mark.parametrize("algorithm", ["winograd", "phase_gemm"])
+@pytest.mark.parametrize("spoiled", range(2))
+def test_a_fused_relu_does_not_hide_a_spread_infinity(algorithm, spoiled):
+    x, w = torch.rand(1, 5, 9, 9) + 1, torch.rand(7, 5, 3, 3) + 1
+    (x, w)[spoiled][0, 0, 0, 0] = -math.inf
+    geometry = (9, 9), (1, 1), (1, 1), (1, 1), 1, (0, 0)
+    with forced(algorithm):
+        actual = PRIVATE.fused_conv(x, w, None, None, None, None, False, 1, 0, *geometry)
+    expected = torch.from_numpy(oracle.padded_conv(x, w, None, *geometry)).relu().float()
+    assert 0 < (expected == 0).sum() < expected.numel()
+    torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("zero_frames, frames", [(2, 1), (2, 3), (1, 2), (3, 0), (0, 3)])
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_taps_that_meet_only_zero_frames_are_skipped_unseen(zero_frames, frames, spoiled):
+    x, w = torch.randn(2, 20, zero_frames + frames, 7, 9), torch.randn(18, 20, 3, 3, 3)
+    x[:, :, :zero_frames] = 0
+    if spoiled:
+        w[1, 2, 0, 1, 1] = math.nan
+    expected = torch.conv3d(x.double(), w.double())
+    assert expected.isnan().any() == spoiled
+    oracle.assert_close(tpe.conv(x, w), expected.numpy())
+    x[1, 19, 0, 6, 8] = 5
+    oracle.assert_close(tpe.conv(x, w), torch.conv3d(x.double(), w.double()).numpy())

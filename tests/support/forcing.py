@@ -1,0 +1,54 @@
+"""Forces the CPU kernels' algorithm, and tells which ones ran."""
+
+import contextlib
+
+import families
+import torch
+
+from torch_pad_ext._ops.packed import ALGORITHMS, INSTRUCTION_SETS
+
+OPS, PRIVATE = torch.ops.torch_pad_ext, torch.ops._torch_pad_ext
+AVAILABLE = INSTRUCTION_SETS[: PRIVATE.force(-1, -1) + 1]
+# Each row of csrc/cpu/simd/toom_cook.h, on one axis and then on two.
+FORMS = range(PRIVATE.force_scheme(-1))
+
+
+@contextlib.contextmanager
+def forced(algorithm=None, instruction_set=None, threads=None, form=-1):
+    before = torch.get_num_threads()
+    PRIVATE.force(
+        INSTRUCTION_SETS.index(instruction_set) if instruction_set else -1,
+        ALGORITHMS.index(algorithm) if algorithm else -1,
+    )
+    PRIVATE.force_scheme(form)
+    torch.set_num_threads(threads or before)
+    try:
+        yield
+    finally:
+        PRIVATE.force(-1, -1)
+        PRIVATE.force_scheme(-1)
+        torch.set_num_threads(before)
+
+
+def traced(function, *arguments):
+    """The result of a call, and the names of the algorithms that it ran."""
+    PRIVATE.algorithms_run()
+    result = function(*arguments)
+    bits = PRIVATE.algorithms_run()
+    return result, {name for index, name in enumerate(ALGORITHMS) if bits >> index & 1}
+
+
+def run_by(algorithm, calls):
+    """The results, as tuples, of those of `families.calls` that `algorithm` alone computed."""
+    found = {}
+    for name, arguments in calls.items():
+        result, ran = traced(getattr(OPS, name), *arguments)
+        if algorithm is None or ran == {algorithm}:
+            found[name] = result if isinstance(result, tuple) else (result,)
+    return found
+
+
+def operators_of(algorithm):
+    """The operators that an algorithm serves."""
+    lacks_weight = algorithm in ("depthwise_rows", "depthwise_pixels")
+    return {name for name in families.NAMES if not (lacks_weight and name.endswith("weight"))}
