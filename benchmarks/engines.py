@@ -12,6 +12,8 @@ from .timing import Call
 from .workloads import ConvLayer
 
 _EXPORTS = Path(__file__).parents[1] / "build" / "onnx"
+# These branch on a tensor's value, which only the older, tracing exporter takes.
+_TRACED = {"encodec"}
 _ONNX_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -50,9 +52,9 @@ def onnx_model(name: str, model: nn.Module, input: Tensor) -> str:
     path = _EXPORTS / f"{name}-{'x'.join(map(str, input.shape))}-{total:.5e}.onnx"
     if not path.exists():
         _EXPORTS.mkdir(parents=True, exist_ok=True)
+        options = {"input_names": ["x"], "external_data": False, "dynamo": name not in _TRACED}
         with torch.no_grad():
-            exported = torch.onnx.export(model, (input,), input_names=["x"], verbose=False)
-        exported.save(path, external_data=False)
+            torch.onnx.export(model, (input,), str(path), verbose=False, **options)
     return str(path)
 
 

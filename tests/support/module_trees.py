@@ -167,7 +167,8 @@ class Builder:
             weight = weight.get("weight", weight.get("weight_orig"))
             if weight is not None and weight.shape == layer.weight.shape and self.chance(0.3):
                 layer.weight = weight
-        if self.chance(0.3):
+        # A parametrization subclasses the layer, which stock's `OwnType` does not survive either.
+        if self.chance(0.3) and "OwnType" not in kind.__name__:
             self.compute_weight(layer)
         self.layers.append(layer)
         return self.decorated(layer)
