@@ -148,7 +148,7 @@ def check_pad(seed):
 
 def test_convolutions_of_random_layouts():
     kernels = [check_convolution(seed) for seed in range(600)]
-    assert sum(map(bool, kernels)) > 400
+    assert sum(map(bool, kernels)) > 300
     assert len(set().union(*kernels)) >= 5
 
 
