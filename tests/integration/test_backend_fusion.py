@@ -280,7 +280,7 @@ def test_inductor_adds_nothing_between_fused_layers():
     "rank, widths, expected",
     [
         (1, [4, 4, 4], [CONV, "conv", CONV]),
-        (2, [4, 4, 4], ["conv"] * 3),
+        (2, [2, 32, 2], ["conv"] * 3),
         (2, [32, 2, 2], [CONV] * 3),
     ],
 )
@@ -288,11 +288,18 @@ def test_layers_on_which_aten_is_faster(rank, widths, expected, monkeypatch):
     """Those of two axes stay together, since Inductor would give its own another layout."""
     monkeypatch.setattr(choice, "is_aten_faster", lambda conv, dtype: conv.geometry.groups > 1)
     kind, (outer, inner, groups) = getattr(nn, f"Conv{rank}d"), widths
-    layers = kind(outer, inner, 1), kind(inner, inner, 1, groups=groups), kind(inner, outer, 1)
+    layers = kind(outer, inner, 1), kind(inner, inner, 5, groups=groups), kind(inner, outer, 1)
     model, x = nn.Sequential(*layers), torch.randn(2, outer, *[5] * rank)
     rewritten = Rewritten(model)
     torch.testing.assert_close(rewritten.run(x), model(x))
     assert rewritten.calls() == expected
+
+
+def test_a_depthwise_network_is_left_to_inductor():
+    model = nn.Sequential(nn.Conv2d(8, 8, 7, padding=3, groups=8), nn.Conv2d(8, 8, 1))
+    rewritten, x = Rewritten(model), torch.randn(2, 8, 6, 6)
+    torch.testing.assert_close(rewritten.run(x), model(x))
+    assert rewritten.calls() == ["conv", "conv"]
 
 
 @pytest.mark.parametrize("channels, length, groups", [(1, 3, 1), (64, 2000, 1), (64, 2000, 64)])

@@ -18,8 +18,8 @@ from .crops import may_crop
 
 # On fewer elements, the fixed cost of calling our operator would eat up most of its gain.
 FEWEST_PADDED = 2**14
-# Above this share of a graph's 2-D traffic in layers where ATen is faster, channels-last pays.
-MOST_ON_ATEN = 0.25
+# Reading or writing one element of a large tensor takes about as long as so many multiplies.
+MULTIPLIES_PER_ELEMENT = 32
 
 
 def check_plain(node: Node, call: object = None) -> None:
@@ -38,12 +38,14 @@ def check_layout(node: Node) -> None:
 
 
 def is_aten_faster(conv: Conv, dtype: torch.dtype) -> bool:
-    """Whether our operator would hand this plain convolution of CPU tensors to ATen."""
+    """Whether our operator would hand this plain convolution of CPU tensors to ATen.
+
+    The answer is False where sizes vary, and the operator then decides at each call.
+    """
     input, weight = _batched(conv), example(conv.weight)
     layouts = [(each.shape, each.stride()) for each in (input, weight)]
     if not all(is_static(number) for layout in layouts for part in layout for number in part):
-        depthwise = weight.shape[1] == 1 and weight.shape[0] == conv.geometry.groups > 1
-        return len(conv.kernel) == 2 and bool(depthwise)
+        return False
     with without_modes():
         # The operator reads only their layouts, so their pages are never touched.
         input, weight = (
@@ -77,23 +79,40 @@ def slower_layers(layers: dict[Node, Layer]) -> dict[Node, str]:
     Inductor runs each 2-D convolution that it gets in channels-last, and ours keep the traced
     layout. A mixture would copy tensors back and forth, so those layers are decided together.
     """
-    slower, planar = {}, {}
+    slower, planar = {}, set()
+    theirs = ours = 0
     for node, call in layers.items():
-        if isinstance(call, Conv) and not call.transposed and not _why_no_kernel(call):
-            if not call.ours and is_aten_faster(call, example(node).dtype):
-                slower[node] = "ATen is faster"
-            if len(call.kernel) == 2:
-                planar[node] = _traffic(example(call.input)) + _traffic(example(node))
-    on_aten = sum(traffic for node, traffic in planar.items() if node in slower)
-    settled = sum(traffic for node, traffic in planar.items() if is_ours(node))
-    if on_aten > max(MOST_ON_ATEN * sum(planar.values()), settled):
+        if not isinstance(call, Conv) or call.transposed or _why_no_kernel(call):
+            continue
+        if not call.ours and is_aten_faster(call, example(node).dtype):
+            slower[node] = "ATen is faster"
+        if len(call.kernel) == 2:
+            planar.add(node)
+            weight = example(call.weight)
+            # The chooser compares with eager's layout, and channels-last speeds these up most.
+            depthwise = holds(weight.shape[1] == 1) and holds(
+                weight.shape[0] == call.geometry.groups
+            )
+            if node in slower or (depthwise and call.geometry.groups > 1 and not call.ours):
+                theirs += _work(node, call)
+            else:
+                ours += _work(node, call)
+    if theirs > ours:
         return dict.fromkeys(planar, "its graph is faster in Inductor's channels-last") | slower
     return {node: reason for node, reason in slower.items() if node not in planar}
 
 
-def _traffic(tensor: Tensor) -> int:
-    """Its elements, without the axes whose sizes vary."""
-    return math.prod(int(size) for size in tensor.shape if is_static(size))
+def _work(node: Node, conv: Conv) -> int:
+    """A rough time, in multiplies. Axes whose sizes vary count as 1."""
+    inputs, outputs, taps = (
+        math.prod(int(size) for size in shape if is_static(size))
+        for shape in (
+            example(conv.input).shape,
+            example(node).shape,
+            example(conv.weight).shape[1:],
+        )
+    )
+    return outputs * taps + MULTIPLIES_PER_ELEMENT * (inputs + outputs)
 
 
 def why_stock(node: Node, call: Layer, slower: dict[Node, str]) -> str | None:
