@@ -237,11 +237,17 @@ ConvCase draw_conv(Index index) {
                                            {draw(2, 3), draw(1, 5), draw(1, 5)}};
   const auto [groups, in, out] = families[index % 4];
   const Index batch = draw(1, 2), longest = rank == 1 ? 120 : rank == 2 ? 11 : 4;
-  const bool usual = draw(0, 1), extends = draw(0, 3) == 0;
+  const bool pointwise = index % 10 == 0, usual = draw(0, 1), extends = draw(0, 3) == 0;
   ConvCase c;
   c.x = {batch, groups * in}, c.w = {groups * in, out}, c.y = {batch, groups * out};
   c.arguments.groups = groups;
   for (Index a = 0; a < rank; ++a) {
+    if (pointwise) {
+      c.x.push_back(draw(2, longest)), c.y.push_back(c.x.back()), c.w.push_back(1);
+      for (Indices* ones : {&c.arguments.stride, &c.arguments.dilation}) ones->push_back(1);
+      for (Indices* zeros : {&c.arguments.offset, &c.arguments.modes}) zeros->push_back(0);
+      continue;
+    }
     const Index size = draw(1, longest), stride = usual ? 2 : draw(1, rank == 3 ? 2 : 4);
     const Index kernel = usual ? 4 : draw(1, 8 - rank * 2), dilation = usual ? 1 : draw(1, 2);
     const Index offset = draw(-1, 2), full = (size - 1) * stride + (kernel - 1) * dilation + 1;
@@ -341,7 +347,9 @@ void check_convolutions() {
                 << (channels_last ? ", channels-last" : ", contiguous")
                 << ": runs of each algorithm for [y, x, w]:";
       for (Index code = 0; force(code); ++code) {
-        const bool applies = channels_last || cpu::algorithm_names()[code] != "depthwise_pixels";
+        const std::string_view name = cpu::algorithm_names()[code];
+        const bool applies = name == "pointwise" ? !channels_last && size_of(number) > 2
+                                                 : channels_last || name != "depthwise_pixels";
         check(runs.count(code) > 0 || !applies, "no case reaches algorithm ", code);
         std::cout << ' ' << runs[code];
       }

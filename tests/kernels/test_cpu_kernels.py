@@ -44,6 +44,7 @@ LARGE = [
     layer(2, 70, 1, 1, (61, 67), 4, 2, 1, layouts=LAST),
     layer(2, 7, 1, 1, (9001,), 12, 2, 5),
     layer(1, 3, 2, 3, (101, 83), 5, 3, 1),
+    layer(2, 2, 150, 53, (17, 19), 1, 1, 0),
 ]
 
 
@@ -83,6 +84,16 @@ def stock_results_by_name(case, calls):
     }
 
 
+def suited(algorithm, case):
+    """The case, changed as far as an algorithm that takes few needs."""
+    if algorithm == "depthwise_pixels":
+        return dataclasses.replace(case, layouts=LAST)
+    if algorithm != "pointwise":
+        return case
+    size, channels = (*case.size[:-1], case.size[-1] + 16), (case.in_channels, case.out_channels)
+    return layer(case.batch, case.groups, *channels, size, 1, 1, 0, bias=case.bias, seed=case.seed)
+
+
 def oracle_results(name, arguments):
     arrays = getattr(oracle, name)(*arguments)
     return arrays if isinstance(arrays, tuple) else (arrays,)
@@ -96,9 +107,7 @@ def test_random_cases_match_float64(algorithm, instruction_set):
     checked = Counter()
     with forced(algorithm, instruction_set):
         for index, case in enumerate(cases.conv_cases(200, seed, family)):
-            if algorithm == "depthwise_pixels":
-                case = dataclasses.replace(case, layouts=LAST)
-            calls = families.calls(case, cases.FLOATS[index % 4])
+            calls = families.calls(suited(algorithm, case), cases.FLOATS[index % 4])
             calls = {name: call for name, call in calls.items() if checked[name] < 32}
             for name, tensors in run_by(algorithm, calls).items():
                 checked[name] += 1
@@ -155,8 +164,7 @@ def test_threads_do_not_change_a_bit(algorithm):
 def test_an_infinity_reaches_only_what_the_direct_sum_gives_it(algorithm, spoiled, kernel, value):
     depthwise = algorithm.startswith("depthwise")
     case = layer(2, *((5, 1, 1) if depthwise else (1, 5, 18)), (7, 8), kernel, 2, 1)
-    if algorithm == "depthwise_pixels":
-        case = dataclasses.replace(case, layouts=LAST)
+    case = suited(algorithm, case)
     x, w, bias, y = (tensor.abs() + 1 for tensor in case.tensors())
     (x, w, y)[spoiled][0, 0, 0, 0] = value
     calls = {
@@ -267,8 +275,7 @@ def test_a_wrong_packed_weight_is_refused():
 def test_fused_neighbours_equal_the_separate_steps(algorithm):
     family, reached = "depthwise" if algorithm.startswith("depthwise") else None, set()
     for index, case in enumerate(cases.conv_cases(48, 7, family)):
-        if algorithm == "depthwise_pixels":
-            case = dataclasses.replace(case, layouts=LAST)
+        case = suited(algorithm, case)
         name = ("conv_transpose", "padded_conv")[index // 6 % 2]
         x, w, bias, *geometry = families.calls(case, torch.float64)[name]
         before, after = (1, 0.25, 0)[index % 3], (0, 1, 0.5, 1)[index % 4]

@@ -50,5 +50,5 @@ def run_by(algorithm, calls):
 
 def operators_of(algorithm):
     """The operators that an algorithm serves."""
-    lacks_weight = algorithm in ("depthwise_rows", "depthwise_pixels")
+    lacks_weight = algorithm in ("depthwise_rows", "depthwise_pixels", "pointwise")
     return {name for name in families.NAMES if not (lacks_weight and name.endswith("weight"))}

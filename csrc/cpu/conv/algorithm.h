@@ -14,6 +14,7 @@
   ALGORITHM(overlap_add)               \
   ALGORITHM(depthwise_rows)            \
   ALGORITHM(depthwise_pixels)          \
+  ALGORITHM(pointwise)                 \
   ALGORITHM(winograd)                  \
   ALGORITHM(phase_gemm)                \
   ALGORITHM(phase_rows)                \
@@ -39,6 +40,8 @@ struct Request {
   const PhaseSplits& phases;
   const PackedWeight* packed;  // Null where the weight is read from its tensor.
   bool allow_spreading;        // Whether a schedule that `spreads` will do.
+  // If not -1, the `Schedule::variant` that won this call before. Others need not be estimated.
+  Index variant = -1;
 };
 
 // One algorithm's way to make that call. It may refer to the request's plan and phases.
@@ -50,6 +53,7 @@ struct Schedule {
   std::function<bool(const ConvData&)> run;
   // Whether an infinity or a NaN in any operand can reach results that it has no term in.
   bool spreads = false;
+  Index variant = 0;  // Which of the algorithm's ways this is, for one that weighs many.
 
   // Only in answer to a request with a packed weight.
   Index form = 0, packed_bytes = 0;

@@ -35,6 +35,35 @@ struct alignas(kCacheLine) Header {
 std::atomic<Index> forced{-1}, forced_scheme{-1}, ran{0};
 std::atomic<bool> winograd_allowed{true};
 
+// Asking every algorithm takes up to 50 microseconds, so each thread notes who won its recent calls
+// and then asks only that one. The choice is the same either way.
+struct Winner {
+  uint64_t call;
+  Index algorithm, variant;
+};
+thread_local std::array<Winner, 256> winners;
+
+// A hash of everything that the estimates depend on. It is never zero.
+uint64_t hash_of(const ConvPlan& plan, std::initializer_list<Index> settings) {
+  uint64_t state = 0;
+  const auto add = [&](std::initializer_list<Index> values) {
+    for (Index value : values) {
+      state = (state + value + 1) * 0x9e3779b97f4a7c15;
+      state ^= state >> 29;
+    }
+  };
+  add(settings);
+  add({static_cast<Index>(plan.target), static_cast<Index>(plan.number), plan.rank, plan.groups,
+       plan.in_channels, plan.out_channels, plan.x_channel_stride, plan.y_channel_stride,
+       plan.w_in_stride, plan.w_out_stride, plan.input_slope != 1});
+  for (const ConvAxis* a = plan.axes; a != plan.axes + plan.rank; ++a) {
+    add({a->in_size, a->out_size, a->kernel, a->stride, a->dilation, a->offset, a->x_stride,
+         a->y_stride, a->w_stride, a->begin, a->end, static_cast<Index>(a->mode),
+         static_cast<Index>(a->y_mode), a->y_before, a->y_size});
+  }
+  return state | uint64_t{1} << 63;
+}
+
 }  // namespace
 
 Choice::Choice(const ConvPlan& plan, Packed packed)
@@ -72,12 +101,11 @@ Choice::Choice(const ConvPlan& plan, WithoutSpreading)
 }
 
 void Choice::choose(bool allow_spreading, const PackedWeight* packed, Index packer) {
-  const Index wanted = forced.load(std::memory_order_relaxed);
-  for (Index index = 0; index < kCount; ++index) {
+  const auto ask = [&](Index index, Index variant) {
     const auto schedule = kAlgorithms[index].schedule;
     std::optional<Schedule> offer;
     if (packed && (packer < 0 || packer == index)) {
-      offer = schedule({plan_, phases_, packed, allow_spreading});
+      offer = schedule({plan_, phases_, packed, allow_spreading, variant});
       if (offer && offer->pack && packer >= 0) {
         check(offer->packed_bytes == packed->bytes, "packed must hold ",
               offer->packed_bytes + sizeof(Header), " bytes, got ", packed->bytes + sizeof(Header));
@@ -85,15 +113,32 @@ void Choice::choose(bool allow_spreading, const PackedWeight* packed, Index pack
         offer.reset();
       }
     }
-    keep_cheaper(offer, schedule({plan_, phases_, nullptr, allow_spreading}));
-    if (!offer || (offer->spreads && !allow_spreading)) continue;
-    if (index == 0 || index == wanted || offer->cycles < best_.cycles) {
-      algorithm_ = index, best_ = std::move(*offer);
-    }
-    if (index == wanted || (wanted < 0 && index == 0 && best_.cycles < machine::kPlanningCycles)) {
+    keep_cheaper(offer, schedule({plan_, phases_, nullptr, allow_spreading, variant}));
+    if (offer && offer->spreads && !allow_spreading) offer.reset();
+    return offer;
+  };
+
+  const Index wanted = forced.load(std::memory_order_relaxed);
+  best_ = *ask(0, -1);
+  if (wanted == 0 || (wanted < 0 && best_.cycles < machine::kPlanningCycles)) return;
+
+  const uint64_t call = hash_of(
+      plan_, {wanted, forced_scheme, static_cast<Index>(instruction_set()), winograd_allowed,
+              allow_spreading, packer, packed ? packed->form : 0, packed ? packed->bytes : 0});
+  Winner& winner = winners[call % winners.size()];
+  if (winner.call == call) {
+    if (std::optional<Schedule> offer = ask(winner.algorithm, winner.variant)) {
+      algorithm_ = winner.algorithm, best_ = std::move(*offer);
       return;
     }
   }
+  for (Index index = 1; index < kCount && algorithm_ != wanted; ++index) {
+    std::optional<Schedule> offer = ask(index, -1);
+    if (offer && (index == wanted || offer->cycles < best_.cycles)) {
+      algorithm_ = index, best_ = std::move(*offer);
+    }
+  }
+  winner = {call, algorithm_, best_.variant};
 }
 
 void Choice::run(const ConvData& data) const {

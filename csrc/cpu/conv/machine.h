@@ -37,6 +37,8 @@ constexpr double kShuffleCycles = 3;  // For each vector of a transposition, bes
 constexpr double kScalarCycles = 3, kStridedCycles = 3;  // For each element.
 constexpr double kPixelCycles = 4, kVectorCycles = 2;
 constexpr double kPixelLineCycles = 30, kPlanarLineCycles = 60, kPhaseCycles = 8;
+// A mirrored or repeated element moves alone: into a planar tile, and into a channels-last one.
+constexpr double kPlanarEdgeCycles = 12, kPixelEdgeCycles = 4;
 // Starting a line of the last axis costs about as much as moving this many positions.
 constexpr double kLinePositions = 64;
 }  // namespace staging
@@ -84,7 +86,9 @@ constexpr double kGradientTiles = 64, kSplitTiles = 256;
 
 // A transform of one line of vectors: in all, for each term, and for each load or store.
 constexpr double kLineCycles = 2, kTermCycles = 0.15, kMoveCycles = 0.8;
-constexpr double kTapCycles = 5;  // To transpose one vector of the weight.
+constexpr double kTapCycles = 7;  // To transpose one vector of the weight.
+constexpr double kScale =
+    1.08;  // Its estimates fall further short of its times than the others' do.
 constexpr double kSetupCycles = 15000, kBoxCycles = 1000, kProductCycles = 60;
 // For each byte of tiles that outgrow about kNearBytes.
 constexpr double kNearBytes = 384 << 10, kFarWriteCycles = 0.12, kFarReadCycles = 0.03;
@@ -115,12 +119,20 @@ constexpr Index kManyRows = 16;
 constexpr double kManyRowsPenalty = 1.15;
 // Packing, for each byte: by single elements, by whole transposed blocks, and by blocks that a
 // row's taps only part fill (to be divided by the taps). Then for each row.
-constexpr double kScalarPackCycles = 0.6, kPackCycles = 0.15, kPartPackCycles = 2.2;
+constexpr double kScalarPackCycles = 0.6, kPackCycles = 0.22, kPartPackCycles = 2.2;
 constexpr double kPackRowCycles = 4;
 // The share of a far byte's wait that shows: on each pass over the weights, and on the first pass
 // over ones that were packed long ago.
 constexpr double kStreamWait = 0.4, kColdWait = 0.6;
 }  // namespace polyphase
+
+namespace pointwise {
+constexpr Index kTileBytes = 192 << 10, kLeastPositions = 64, kMostPositions = 1024;
+constexpr Index kBlockChannels = 24;  // Result channels in a task.
+// A weight that is read across its rows is slower once it outgrows this.
+constexpr double kNearWeightBytes = 160 << 10, kAcrossPenalty = 1.3;
+constexpr double kSetupCycles = 4000, kCallCycles = 100;
+}  // namespace pointwise
 
 namespace depthwise_rows {
 // Small enough for the first-level cache, and large enough that little of it is halo.

@@ -53,7 +53,9 @@ TileLayout tile_layout(bool planar, int rank, const Extents& size, Index slots,
   return {true, plane, pitches(rank, size, 1), std::move(phase_slots), slots * plane};
 }
 
-double staging_cycles(const TensorView& view, bool planar, const Extents& size, Index channels) {
+namespace {
+
+double copying_cycles(const TensorView& view, bool planar, const Extents& size, Index channels) {
   using namespace machine::staging;
   const Index width = lanes_of(view.number);
   const TensorView::Axis& last = view.axes[view.rank - 1];
@@ -82,6 +84,22 @@ double staging_cycles(const TensorView& view, bool planar, const Extents& size, 
   return lines * channels *
          (last.phases <= 4 ? kPhaseCycles * last.phases + mixing
                            : kPlanarLineCycles + transposing(steps, last.phases));
+}
+
+}  // namespace
+
+double staging_cycles(const TensorView& view, bool planar, const Extents& size, Index channels) {
+  using namespace machine::staging;
+  const TensorView::Axis& last = view.axes[view.rank - 1];
+  const double cycles = copying_cycles(view, planar, size, channels);
+  if (last.mode == Mode::kConstant || last.mode == Mode::kCircular || last.end <= last.begin ||
+      (!planar && view.channel_stride == 1)) {
+    return cycles;
+  }
+  const double inside = greater(lesser(last.end, last.size) - greater(last.begin, 0), 0);
+  double edges = (1 - inside / (last.end - last.begin)) * volume(view.rank, size) * channels;
+  for (int a = 0; a < view.rank; ++a) edges *= view.axes[a].phases;
+  return cycles + edges * (planar ? kPlanarEdgeCycles : kPixelEdgeCycles);
 }
 
 void TileMap::move_to(const Box& box) {

@@ -41,7 +41,8 @@ double stock_cycles(const ConvPlan& plan) {
       taps <= kDepthwiseTaps && plan.target != Target::kW) {
     return padding + x_elements * taps / rate;
   }
-  if (plan.groups > 1 || plan.in_channels < kDenseChannels) return unfolding;
+  if (plan.groups > 1 || plan.in_channels < kDenseChannels || (!channels_last && !dense))
+    return unfolding;
   const bool pointwise = taps == 1 && plan.total(&ConvAxis::stride) == 1;
   const double multiplying =
       weights * positions / rate * round_up(plan.in_channels, lanes) / plan.in_channels;
@@ -50,7 +51,7 @@ double stock_cycles(const ConvPlan& plan) {
                        : pointwise               ? kPointwiseScale
                                                  : kReorderedScale;
   return padding + scale * multiplying + (pointwise ? kMoveCycles : kReorderCycles) * weights +
-         (channels_last ? 0 : kMoveCycles * (x_elements + y_elements)) +
+         (channels_last ? 0 : kReorderCycles * (x_elements + y_elements)) +
          (pointwise ? 0 : kCallCycles);
 }
 

@@ -23,7 +23,7 @@ Tiling::Tiling(int rank, const Extents& extent, const Extents& halo, const Exten
 }
 
 // Cuts the axis on which that adds the least work.
-bool Tiling::shrink(double factor) {
+bool Tiling::shrink(double factor, bool counts_halo) {
   int best = -1;
   double least = 0;
   for (int a = 0; a < rank_; ++a) {
@@ -32,7 +32,7 @@ bool Tiling::shrink(double factor) {
     if (size_[a] > unit_[a] && (best < 0 || cost < least)) best = a, least = cost;
   }
   if (best < 0) return false;
-  const Index unit = unit_[best], halo = halo_[best];
+  const Index unit = unit_[best], halo = counts_halo ? halo_[best] : 0;
   const Index fitting = static_cast<Index>((size_[best] + halo) / factor) - halo;
   const Index floor = least > 0 && rank_ > 2 ? size_[best] / 2 : 0;  // Let other axes have a turn.
   const Index size = std::clamp(greater(fitting, floor) / unit * unit, unit, size_[best] - unit);
@@ -42,13 +42,19 @@ bool Tiling::shrink(double factor) {
 
 void Tiling::fit(double positions) {
   for (double held; (held = volume(rank_, size_with_halo())) > positions;) {
-    if (!shrink(held / std::max(positions, 1.0))) return;
+    if (!shrink(held / std::max(positions, 1.0), true)) return;
   }
 }
 
 void Tiling::balance(Index units, Index threads) {
   for (Index tasks; tasks = count() * units, round_up(tasks, threads) * 15 > tasks * 16;) {
-    if (!shrink(static_cast<double>(round_up(tasks, threads)) / tasks * 0.99)) return;
+    if (!shrink(static_cast<double>(round_up(tasks, threads)) / tasks * 0.99, false)) return;
+  }
+}
+
+void Tiling::spread(Index units, Index threads) {
+  for (Index tasks; (tasks = count() * units) < threads;) {
+    if (!shrink(static_cast<double>(threads) / tasks * 0.99, false)) return;
   }
 }
 

@@ -74,6 +74,8 @@ class Tiling {
   void fit(double positions);
   // Shrinks them until `units` tasks for each tile can be shared evenly among the threads.
   void balance(Index units, Index threads);
+  // The same, but only until each thread has a task, for tiles that have a high fixed cost.
+  void spread(Index units, Index threads);
 
   Index count() const;
   Box box(Index tile) const;  // The last box of an axis may be short.
@@ -82,7 +84,8 @@ class Tiling {
   bool is_cut(int axis) const { return size_[axis] < extent_[axis]; }
 
  private:
-  bool shrink(double factor);
+  // By about `factor`, in positions with or without the halo. Returns false if no axis can be cut.
+  bool shrink(double factor, bool counts_halo);
 
   int rank_ = 0;
   Extents extent_{}, halo_{}, unit_{}, size_{};

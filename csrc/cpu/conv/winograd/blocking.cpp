@@ -135,7 +135,11 @@ std::optional<Blocking> forward_blocking(const ConvPlan& plan, const Shape& shap
     cycles += weight_bytes * machine::kFarByteCycles * (boxes * far + kColdWait);
   }
   if (weights == Weights::kShared) cycles += packing + kSetupCycles;
-  blocking.cycles = kSetupCycles + plan.groups * cycles;
+  blocking.cycles = kSetupCycles + kScale * plan.groups * cycles;
+  // Threads that have to split a box each transform all the weights.
+  if (weights == Weights::kOnTheFly)
+    blocking.cycles +=
+        with_few_tasks(packing, boxes * plan.groups * blocking.result_blocks) - packing;
   return blocking;
 }
 

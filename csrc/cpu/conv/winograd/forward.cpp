@@ -190,7 +190,8 @@ bool run(const ConvPlan& plan, const Blocking& blocking, const ConvData& data, c
               threads = threads_for(blocking.cycles);
   // A tile's place does not depend on its box, so neither do the results.
   Tiling tiling = blocking.tiling;
-  tiling.balance(per_box, threads);
+  blocking.weights == Weights::kOnTheFly ? tiling.spread(per_box, threads)
+                                         : tiling.balance(per_box, threads);
   Job<T> job{plan,
              blocking,
              tiling,

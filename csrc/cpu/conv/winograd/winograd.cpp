@@ -25,7 +25,7 @@ namespace {
 using namespace winograd;
 
 // The number of a packed form.
-Index form_of(const Shape& shape) { return 2 * shape.scheme + shape.nested - 1; }
+Index form_of(int scheme, int axes) { return 2 * scheme + axes - 1; }
 
 std::optional<Blocking> best_blocking(const Request& request) {
   const ConvPlan& plan = request.plan;
@@ -37,14 +37,16 @@ std::optional<Blocking> best_blocking(const Request& request) {
   };
   for (int scheme = 0; scheme < kSchemeCount; ++scheme) {
     for (int axes = 1; axes <= kSchemes[scheme].axes; ++axes) {
+      const Index form = form_of(scheme, axes);
+      if (!is_scheme_wanted(form) || (request.variant >= 0 && request.variant != form)) continue;
       const std::optional<Shape> shape = Shape::of(plan, scheme, axes);
-      if (!shape || !is_scheme_wanted(form_of(*shape))) continue;
+      if (!shape) continue;
       if (plan.target == Target::kW) {
         offer(gradient_blocking(plan, *shape));
       } else if (!packed) {
         offer(forward_blocking(plan, *shape, Weights::kShared));
         offer(forward_blocking(plan, *shape, Weights::kOnTheFly));
-      } else if (packed->form == PackedWeight::kAnyForm || packed->form == form_of(*shape)) {
+      } else if (packed->form == PackedWeight::kAnyForm || packed->form == form) {
         offer(forward_blocking(plan, *shape, Weights::kPacked));
       }
     }
@@ -60,14 +62,14 @@ std::optional<Schedule> schedule_winograd(const Request& request) {
   const std::optional<Blocking> found = best_blocking(request);
   if (!found) return {};
   Schedule schedule{found->cycles, found->thread_bytes, found->shared_bytes};
-  schedule.spreads = true;
+  schedule.spreads = true, schedule.variant = form_of(found->shape.scheme, found->shape.nested);
   const void* packed = request.packed ? request.packed->data : nullptr;
   schedule.run = [&plan, blocking = *found, packed](const ConvData& data) {
     return plan.target == Target::kW ? weight_gradient(plan, blocking, data)
                                      : forward(plan, blocking, data, packed);
   };
   if (request.packed) {
-    schedule.form = form_of(found->shape), schedule.packed_bytes = packed_bytes(plan, *found);
+    schedule.form = schedule.variant, schedule.packed_bytes = packed_bytes(plan, *found);
     schedule.pack = [&plan, blocking = *found](const void* weight, void* to) {
       pack(plan, blocking, weight, to);
     };

@@ -275,6 +275,10 @@ class Mover {
         S* at = tensor + line->tensor;
         T* step = tile + line->tile;
         if constexpr (kStride == 1) {
+          if (line->steps == 1) {  // An edge.
+            one(at, step + phases[0]);
+            continue;
+          }
           Bits<T> poison{};
           copy(at, step + phases[0], line->steps, poison);
           if constexpr (kWrite) poison_ |= poison;
