@@ -284,7 +284,7 @@ def change_later(model, seed):
         module, kind = modules[name], pick.randrange(3)
         if isinstance(module, nn.Sequential):
             if kind == 0:
-                module.insert(1, nn.Softsign())
+                module.insert(min(len(module), 1), nn.Softsign())
             elif kind == 1 and len(module) > 1:
                 module[1] = nn.Softsign()
         elif kind == 0:
