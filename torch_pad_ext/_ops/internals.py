@@ -39,6 +39,11 @@ map_leaves = torch.utils._pytree.tree_map
 # A traced model calls the second, which starts with the first's arguments.
 CONVOLUTIONS = torch.ops.aten.convolution.default, torch.ops.aten._convolution.default
 native_functional = torch._C._nn  # What the wrappers in torch.nn.functional call.
+# The `__module__` of tensor methods and of the functions that are written in C++.
+NATIVE_MODULES = (
+    "torch._tensor",
+    *[f"torch._C._{name}" for name in ("nn", "fft", "linalg", "special")],
+)
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _is_tracing = torch._C._is_tracing

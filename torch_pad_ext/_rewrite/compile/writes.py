@@ -10,12 +10,17 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from ..._ops.internals import Operator, OperatorPacket, schema
+from ..._ops.internals import NATIVE_MODULES, Operator, OperatorPacket, schema
 from .calls import example
 
 _MODULES = {
-    *["torch", "torch.functional", "torch.nn.functional", "torch._tensor", "torch._C._nn"],
-    *["torch._C._fft", "torch._C._linalg", "torch._C._special", "_operator", "math", "builtins"],
+    "torch",
+    "torch.functional",
+    "torch.nn.functional",
+    *NATIVE_MODULES,
+    "_operator",
+    "math",
+    "builtins",
 }
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _ASSIGNMENTS = {"setitem", "setattr", *[f"i{each}" for each in _ARITHMETIC.split()]}
