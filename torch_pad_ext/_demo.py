@@ -6,7 +6,7 @@ import timeit
 import torch
 from torch import Tensor, nn
 
-from . import __version__, disable, enable
+from . import __version__, disable, enable, report
 from ._ops.packed import instruction_set
 
 
@@ -51,6 +51,8 @@ def demo() -> None:
         f"{torch.get_num_threads()} threads, {instruction_set()}"
     )
     print(f"A U-Net of 64 to 512 features in plain torch, on a picture of {list(picture.shape)}")
+
+    print(report(model, picture), end="\n\n")
 
     with disable():
         expected = model(picture)

@@ -118,5 +118,5 @@ def test_training_on_photographs_follows_stocks_curve():
     ran()
     with tpe.enable(), forced("winograd"):
         ours = losses(12, size=16)
-    assert ran() and stock[-1] < stock[0] / 2
+    assert "winograd" in ran() and stock[-1] < stock[0] / 2
     torch.testing.assert_close(ours, stock, rtol=0.01, atol=0)
