@@ -321,3 +321,18 @@ def test_taps_that_meet_only_zero_frames_are_skipped_unseen(zero_frames, frames,
     oracle.assert_close(tpe.conv(x, w), expected.numpy())
     x[1, 19, 0, 6, 8] = 5
     oracle.assert_close(tpe.conv(x, w), torch.conv3d(x.double(), w.double()).numpy())
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("kept", [(), (0,), (1,), (0, 1), (2,)])
+def test_a_weight_that_is_expanded_along_any_axes(algorithm, kept):
+    channels = (5, 1, 1) if algorithm.startswith("depthwise") else (1, 21, 18)
+    case = suited(algorithm, layer(2, *channels, (7, 8), 4, 2, 1))
+    calls = families.calls(case)
+    shape = calls["conv"][1].shape
+    small = [size if axis in kept else 1 for axis, size in enumerate(shape)]
+    weight = torch.randn(*small, 2)[..., 0].expand(shape)
+    for name in ("conv_transpose", "padded_conv"):
+        arguments = calls[name][0], weight, *calls[name][2:]
+        with forced(algorithm):
+            oracle.assert_close(getattr(OPS, name)(*arguments), getattr(oracle, name)(*arguments))

@@ -171,7 +171,8 @@ void Choice::run_trimmed(const ConvData& data) const {
 
 bool Choice::loses_to_stock() const {
   if (forced.load(std::memory_order_relaxed) >= 0) return false;
-  return best_.cycles > machine::kPlanningCycles && best_.cycles > stock_cycles(whole_);
+  const bool tiny = algorithm_ == 0 && best_.cycles < machine::kPlanningCycles;
+  return !tiny && best_.cycles > stock_cycles(whole_);
 }
 
 Index Choice::scratch_bytes() const {

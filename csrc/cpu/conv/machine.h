@@ -57,8 +57,9 @@ namespace stock {
 constexpr double kChannelsLastScale = 1.2, kPointwiseScale = 1.3, kReorderedScale = 1.4;
 constexpr double kGradientScale = 1.5, kUnfoldScale = 3;
 constexpr double kMatrixUnitGain = 4;  // Of AMX over float32 vectors.
-constexpr double kCallCycles = 60000, kGroupCycles = 2000;
-constexpr double kMoveCycles = 0.5, kReorderCycles = 2, kPadCycles = 1;  // For each element.
+constexpr double kCallCycles = 60000, kDepthwiseCallCycles = 30000, kGroupCycles = 2000;
+constexpr double kReadCycles = 0.15, kMoveCycles = 0.5, kReorderCycles = 2,
+                 kPadCycles = 1;  // For each element.
 constexpr Index kDenseChannels = 16, kDepthwiseTaps = 25;
 }  // namespace stock
 

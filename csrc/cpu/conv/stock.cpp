@@ -39,7 +39,7 @@ double stock_cycles(const ConvPlan& plan) {
       plan.y_channel_stride == 1 && plan.x_channel_stride == 1 && plan.rank > 2;
   if (plan.depthwise() && plan.groups >= lanes && plan.rank == 3 && channels_last &&
       taps <= kDepthwiseTaps && plan.target != Target::kW) {
-    return padding + x_elements * taps / rate;
+    return kDepthwiseCallCycles + padding + x_elements * taps / rate;
   }
   if (plan.groups > 1 || plan.in_channels < kDenseChannels || (!channels_last && !dense))
     return unfolding;
@@ -50,7 +50,7 @@ double stock_cycles(const ConvPlan& plan) {
                        : channels_last           ? kChannelsLastScale
                        : pointwise               ? kPointwiseScale
                                                  : kReorderedScale;
-  return padding + scale * multiplying + (pointwise ? kMoveCycles : kReorderCycles) * weights +
+  return padding + scale * multiplying + (pointwise ? kReadCycles : kReorderCycles) * weights +
          (channels_last ? 0 : kReorderCycles * (x_elements + y_elements)) +
          (pointwise ? 0 : kCallCycles);
 }

@@ -142,7 +142,7 @@ std::optional<Schedule> schedule_pointwise(const Request& request) {
   const std::optional<ConvPlan> plan = flattened(request.plan);
   if (!plan || plan->axes[1].in_size < lanes_of(number)) return {};
   const Blocking blocking(*plan);
-  if (blocking.source_stride != 1 && blocking.result_stride > 1) return {};
+  if (blocking.source_stride != 1 && blocking.result_stride != 1 && blocking.results > 1) return {};
   const double bytes =
       static_cast<double>(size_of(number)) * blocking.sources * blocking.largest_box()[1];
   if (bytes > machine::kMaxTileBytes) return {};

@@ -12,9 +12,10 @@
 //   2. blocking.cpp   cuts the tiles into boxes and the channels into blocks, and estimates.
 //   3. tiles.h        stages a box of the source and applies Bt.
 //   4. filters.h      applies G to the weight: ahead of time, once for the call, or for each box.
-//   5. forward.cpp    multiplies at each point, applies At and stores. weight_gradient.cpp applies
-//   A
-//                     to the other tensor, sums over the tiles at each point, and applies Gt.
+//   5. forward.cpp    multiplies at each point, applies At and stores.
+//
+// weight_gradient.cpp applies A to the other tensor, sums over the tiles at each point, and then
+// applies Gt.
 #include "cpu/conv/conv.h"
 #include "cpu/conv/machine.h"
 #include "cpu/conv/winograd/blocking.h"
