@@ -235,6 +235,15 @@ struct PixelLine {
   const Index* starts;
 };
 
+// to[i] is the sum of weights[t] * from[offsets[t] + i] over the taps. `from` is read in whole
+// vectors, and `to` is written for `count` values only.
+struct FilterLine {
+  float* to;
+  const float *from, *weights;
+  const Index* offsets;
+  Index taps, count;
+};
+
 // Kernels between tensors of some type S and tiles of Sum<S>. A write returns whether every value
 // was finite.
 struct DtypeKernels {
@@ -258,6 +267,9 @@ struct Kernels {
   MathKernels<float> float32;
   MathKernels<double> float64;
   DtypeKernels dtype_kernels[4];  // By Number.
+  void (*filter)(const FilterLine&);
+  // The same, and each sum y becomes y + inv_beta * sin(alpha * y)^2.
+  void (*filter_and_snake)(const FilterLine&, float alpha, float inv_beta);
 };
 
 namespace baseline {

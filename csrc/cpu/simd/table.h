@@ -21,6 +21,7 @@ TPE_PRAGMA(clang attribute push(__attribute__((target(TPE_TARGET))), apply_to = 
 TPE_PRAGMA(GCC target(TPE_TARGET))
 #endif
 
+#include "cpu/simd/antialias.h"
 #include "cpu/simd/conv/col2im.h"
 #include "cpu/simd/conv/depthwise_pixels.h"
 #include "cpu/simd/conv/depthwise_rows.h"
@@ -48,10 +49,15 @@ constexpr DtypeKernels kDtype{read<S, PixelCopy>,   write<S, PixelCopy>, read<S,
                               depthwise_lines<S>,   depthwise_pixels<S>, sum_boxes<S>,
                               sum_planes<S>};
 
-const Kernels kKernels{
-    TPE_VECTOR_BYTES,   TPE_REGISTERS,
-    move_pieces<false>, move_pieces<true>,
-    copy_rows,          kMath<float>,
-    kMath<double>,      {kDtype<float>, kDtype<double>, kDtype<BFloat16>, kDtype<Float16>}};
+const Kernels kKernels{TPE_VECTOR_BYTES,
+                       TPE_REGISTERS,
+                       move_pieces<false>,
+                       move_pieces<true>,
+                       copy_rows,
+                       kMath<float>,
+                       kMath<double>,
+                       {kDtype<float>, kDtype<double>, kDtype<BFloat16>, kDtype<Float16>},
+                       filter,
+                       filter_and_snake};
 
 }  // namespace tpe::cpu::TPE_ISA

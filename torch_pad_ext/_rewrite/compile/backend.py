@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch.fx import Graph, GraphModule, Node
 
 from ..._ops.internals import inductor
-from . import choice, crops, folds, fusion, log, lowering
+from . import antialias, choice, crops, folds, fusion, log, lowering
 from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_layer, is_ours, read_layer
 from .effects import Effects
 from .steps import Crop
@@ -38,6 +38,7 @@ def rewrite(module: GraphModule) -> GraphModule:
             _drop_queries(each.graph)
             _fold_layers(each.graph, Effects(each.graph, differentiated))
             if any(map(is_ours, each.graph.nodes)):
+                antialias.fuse(each.graph, Effects(each.graph, differentiated))
                 fusion.fuse(each.graph, Effects(each.graph, differentiated))
             each.recompile()
     return module

@@ -21,7 +21,7 @@ from .calls import OurCall, Unfit, example, is_tensor, read_our_call
 from .effects import Effects
 from .steps import Activation, Norm, Pointwise, Same, Sum, read_pointwise
 
-_READS_SHAPE = "size", "sym_size", "shape", "numel", "sym_numel"
+READS_SHAPE = "size", "sym_size", "shape", "numel", "sym_numel"
 
 
 class _Differentiated(Unfit):
@@ -191,7 +191,7 @@ def _activating_readers(
     in_place = bool(writes.written(node))
     results = [node, step.input] if in_place else [node]
     users = effects.users_after(results, node)
-    users = [each for each in users if writes.name(each) not in _READS_SHAPE]
+    users = [each for each in users if writes.name(each) not in READS_SHAPE]
     layers = [each for each in users if each in chains]
     if not layers:
         return {}

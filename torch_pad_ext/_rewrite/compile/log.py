@@ -34,6 +34,10 @@ def folded(node: Node, into: Node) -> None:
     _logger.info("folded %s into %s", _label(node), _label(into))
 
 
+def one_pass(first: Node, last: Node) -> None:
+    _logger.info("made the activation from %s to %s one pass", _label(first), _label(last))
+
+
 def not_folded(node: Node, into: Node, reason: object, level: int = logging.INFO) -> None:
     _logger.log(level, "did not fold %s into %s: %s", _label(node), _label(into), reason)
 
