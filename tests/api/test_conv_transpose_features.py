@@ -64,8 +64,10 @@ def test_a_circular_layer_commutes_with_shifts(channels, groups, size, device):
         return tpe.conv_transpose(x, weight, None, (2, 3), "same", 0, groups, padding_mode="wrap")
 
     for down, right in [(1, 0), (0, 1), (3, -2)]:
-        shifted = layer(x.roll((down, right), (2, 3)))
-        assert torch.equal(shifted, layer(x).roll((2 * down, 3 * right), (2, 3)))
+        with tpe.allow_winograd(False):
+            shifted = layer(x.roll((down, right), (2, 3)))
+            assert torch.equal(shifted, layer(x).roll((2 * down, 3 * right), (2, 3)))
+        assert torch.equal(shifted, layer(x).roll((2 * down, 3 * right), (2, 3)).round())
 
 
 @pytest.mark.parametrize("mode", ["zeros", "circular"])

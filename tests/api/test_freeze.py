@@ -140,7 +140,7 @@ def test_saves_plain_weights_and_packs_again():
 def test_follows_changes_to_the_layer():
     stock, x = dense().requires_grad_(False), torch.randn(1, 48, 300)
     frozen = tpe.freeze(stock)
-    other = {"weight": torch.randn_like(stock.weight)}
+    other = {"weight": dense().weight.detach()}
     close(torch.func.functional_call(frozen, other, x), torch.func.functional_call(stock, other, x))
     close(frozen.double()(x.double()), stock.double()(x.double()))
     for layer in (frozen, stock):

@@ -77,7 +77,8 @@ def test_a_plain_layer_takes_any_size(make, sizes):
 def test_packing_is_bounded(shape):
     layer = getattr(nn, f"Conv{len(shape) - 2}d")(*shape[:2], shape[2:])
     data = tpe.freeze(layer)._packing.data
-    assert data is not None or shape[0] < 64
+    # The first is faster transformed on the fly than in any form within the bound.
+    assert (data is None) == (shape[0] == 512) or shape[0] < 64
     assert data is None or data.nbytes <= max(2.5 * layer.weight.nbytes, 4 << 20) + 64
 
 

@@ -27,6 +27,9 @@ static_assert(kAlgorithms[0].name == "direct", "The first algorithm must apply t
 // Packing may add this many times a weight's size in the type of its sums, or a few MiB if more.
 constexpr double kPackedGrowth = 2.5, kSmallPackedBytes = 4 << 20;
 
+// A packed weight is passed over only for a schedule that is clearly faster.
+constexpr double kUnpackedShare = 0.9;
+
 // What a packed weight starts with.
 struct alignas(kCacheLine) Header {
   Index algorithm, form, instruction_set;
@@ -113,7 +116,9 @@ void Choice::choose(bool allow_spreading, const PackedWeight* packed, Index pack
         offer.reset();
       }
     }
-    keep_cheaper(offer, schedule({plan_, phases_, nullptr, allow_spreading, variant}));
+    std::optional<Schedule> plain = schedule({plan_, phases_, nullptr, allow_spreading, variant});
+    if (plain && (!offer || plain->cycles < kUnpackedShare * offer->cycles))
+      offer = std::move(plain);
     if (offer && offer->spreads && !allow_spreading) offer.reset();
     return offer;
   };
