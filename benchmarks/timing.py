@@ -3,6 +3,7 @@
 import ctypes
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
@@ -22,6 +23,12 @@ def keep_heap_warm() -> None:
     libc.mallopt(trim_threshold, 2**31 - 1)
 
 
+def _is_far_behind(own: list[float], times: Mapping[str, list[float]]) -> bool:
+    """Such a contender is timed once. Without AVX-512, stock takes seconds on a bfloat16 layer."""
+    leader = next(iter(times.values()))
+    return bool(own and leader) and min(own) > max(0.1, 30 * max(leader))
+
+
 def race(
     contenders: Mapping[str, Call],
     seconds: float = 0.4,
@@ -39,10 +46,12 @@ def race(
     turn = seconds / rounds / len(contenders)
     for _ in range(rounds):
         for name, call in contenders.items():
+            if _is_far_behind(times[name], times):
+                continue
             time.sleep(rest)
-            samples: list[float] = []
             with setting(name):
-                call()
+                first = [timeit.timeit(call, number=1)]
+                samples = first if _is_far_behind(first, times) else []
                 while not samples or sum(samples) < turn:
                     start = time.perf_counter()
                     call()

@@ -37,9 +37,14 @@ double stock_cycles(const ConvPlan& plan) {
   // oneDNN reads channels-last tensors as they lie, and so does the GEMM behind a pointwise layer.
   const bool channels_last =
       plan.y_channel_stride == 1 && plan.x_channel_stride == 1 && plan.rank > 2;
-  if (plan.depthwise() && plan.groups >= lanes && plan.rank == 3 && channels_last &&
-      taps <= kDepthwiseTaps && plan.target != Target::kW) {
-    return kDepthwiseCallCycles + padding + x_elements * taps / rate;
+  if (plan.depthwise() && plan.groups >= lanes && plan.rank == 3 && plan.target != Target::kW) {
+    const double multiplying = kDepthwiseCallCycles + padding + x_elements * taps / rate;
+    if (channels_last && taps <= kDepthwiseTaps) return multiplying;
+    // With many taps, oneDNN's reuse of its loads makes up for reordering contiguous tensors.
+    const bool square = plan.axes[1].kernel == plan.axes[2].kernel && plan.axes[2].dilation == 1;
+    if (!channels_last && square && taps > kDepthwiseTaps && taps <= 2 * kDepthwiseTaps) {
+      return multiplying + kReorderCycles * (x_elements + y_elements);
+    }
   }
   if (plan.groups > 1 || plan.in_channels < kDenseChannels || (!channels_last && !dense))
     return unfolding;
