@@ -53,7 +53,8 @@ def test_takes_any_size_and_leaves_the_original_alone(make, sizes, device):
 
 
 def test_packs_once():
-    frozen, x = tpe.freeze(dense()), torch.randn(1, 48, 300)
+    # The input has the size that the form is chosen for, so no instruction set passes it over.
+    frozen, x = tpe.freeze(dense()), torch.randn(1, 48, 16384)
     with Calls() as calls:
         frozen(x)
     assert calls.names == ["fused_conv"]

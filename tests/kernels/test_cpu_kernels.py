@@ -236,7 +236,7 @@ def test_the_gradient_of_many_small_planes(instruction_set):
 
 @pytest.mark.parametrize("case", LARGE)
 def test_scratch_does_not_grow_with_the_input(case):
-    """It is a few tiles for each thread, and a packed copy of the weights."""
+    """It is a few tiles for each thread, and the packed weights: nine times theirs for F(5, 2)."""
     _, w, _, _ = case.tensors()
     for factor in (1, 10, 100):
         size = tuple(factor * length for length in case.size)
@@ -244,7 +244,7 @@ def test_scratch_does_not_grow_with_the_input(case):
         x = torch.zeros(()).expand(case.batch, w.shape[0], *size)
         with forced(threads=2):
             scratch = PRIVATE.explain(x, w, None, True, output, *case.geometry)[2]
-        assert scratch <= 2 * 3 * 2**20 + 6 * w.nbytes
+        assert scratch <= 2 * 3 * 2**20 + 9 * w.nbytes
 
 
 @pytest.mark.parametrize("size, dilation", [((16384,), 4096), ((128, 128), 48)])
