@@ -24,7 +24,7 @@ constexpr int kMaxConvAxes = kMaxSpatialAxes + 1;
 enum class Target : int32_t { kY, kX, kW };
 
 struct ConvAxis {
-  Index in_size, out_size, kernel, stride, dilation, offset;
+  Index in_size = 0, out_size = 0, kernel, stride, dilation, offset;
   Index x_stride, y_stride, w_stride;
   // The sum runs over i in [begin, end): [0, in_size) in constant mode, and in the others every i
   // that can reach an output.
