@@ -197,7 +197,7 @@ class Call {
     if (forced_maker != Maker::kFaster) return plan(target, {});
     Indices key = key_of(target);
     uint64_t hash = 0;
-    for (Index value : key) hash = (hash + value + 1) * 0x9e3779b97f4a7c15, hash ^= hash >> 29;
+    for (Index value : key) hash = cpu::hash_step(hash, value);
     auto& kept = planned_calls[hash % planned_calls.size()];
     if (!kept || kept->key != key) kept = plan(target, std::move(key));
     return kept;

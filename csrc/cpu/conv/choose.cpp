@@ -24,12 +24,6 @@ constexpr Algorithm kAlgorithms[] = {TPE_CONV_ALGORITHMS(TPE_ENTRY)};
 constexpr Index kCount = std::size(kAlgorithms);
 static_assert(kAlgorithms[0].name == "direct", "The first algorithm must apply to every call.");
 
-// Packing may add this many times a weight's size in the type of its sums, or a few MiB if more.
-constexpr double kPackedGrowth = 2.5, kSmallPackedBytes = 4 << 20;
-
-// A packed weight is passed over only for a schedule that is clearly faster.
-constexpr double kUnpackedShare = 0.9;
-
 // What a packed weight starts with.
 struct alignas(kCacheLine) Header {
   Index algorithm, form, instruction_set;
@@ -50,10 +44,7 @@ thread_local std::array<Winner, 256> winners;
 uint64_t hash_of(const ConvPlan& plan, std::initializer_list<Index> settings) {
   uint64_t state = 0;
   const auto add = [&](std::initializer_list<Index> values) {
-    for (Index value : values) {
-      state = (state + value + 1) * 0x9e3779b97f4a7c15;
-      state ^= state >> 29;
-    }
+    for (Index value : values) state = hash_step(state, value);
   };
   add(settings);
   add({static_cast<Index>(plan.target), static_cast<Index>(plan.number), plan.rank, plan.groups,
@@ -92,8 +83,8 @@ Choice::Choice(const ConvPlan& plan, Packed packed)
 Choice::Choice(const ConvPlan& plan, ToPack) : whole_(plan), plan_(whole_), phases_(plan_) {
   const double plain = static_cast<double>(sum_size(plan.number)) * plan.groups * plan.in_channels *
                        plan.out_channels * plan.total(&ConvAxis::kernel);
-  const double most =
-      std::min<double>(std::max(kPackedGrowth * plain, kSmallPackedBytes), kMaxExtent);
+  const double most = std::min<double>(
+      std::max(machine::kPackedGrowth * plain, machine::kSmallPackedBytes), kMaxExtent);
   const PackedWeight any{PackedWeight::kAnyForm, nullptr, static_cast<Index>(most)};
   choose(true, &any);
 }
@@ -117,7 +108,7 @@ void Choice::choose(bool allow_spreading, const PackedWeight* packed, Index pack
       }
     }
     std::optional<Schedule> plain = schedule({plan_, phases_, nullptr, allow_spreading, variant});
-    if (plain && (!offer || plain->cycles < kUnpackedShare * offer->cycles))
+    if (plain && (!offer || plain->cycles < machine::kUnpackedShare * offer->cycles))
       offer = std::move(plain);
     if (offer && offer->spreads && !allow_spreading) offer.reset();
     return offer;

@@ -14,6 +14,12 @@ struct Packed {
   Index bytes = 0;
 };
 
+// Adds a value to the hash of a call, for the tables that remember recent ones.
+inline uint64_t hash_step(uint64_t state, Index value) {
+  state = (state + value + 1) * 0x9e3779b97f4a7c15;
+  return state ^ state >> 29;
+}
+
 // The cheapest schedule that the algorithms offer for one call.
 class Choice {
  public:

@@ -17,6 +17,10 @@ constexpr double kMaxTileBytes = 8 << 20;  // No thread's tiles may exceed this.
 constexpr double kPlanningCycles = 30000;
 // A weight is packed ahead in the form that suits an input of about this many positions.
 constexpr double kTypicalPositions = 16384;
+// Packing may add this many times a weight's size in the type of its sums, or a few MiB if more.
+constexpr double kPackedGrowth = 2.5, kSmallPackedBytes = 4 << 20;
+// A packed weight is passed over only for a schedule that is clearly faster.
+constexpr double kUnpackedShare = 0.9;
 
 // Work in one task, or in two or three, leaves cores idle on any machine.
 constexpr double kParallelCycles = 2e5, kOneTaskPenalty = 2, kFewTasksPenalty = 1.25;

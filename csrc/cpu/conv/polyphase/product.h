@@ -33,21 +33,21 @@ class PhaseProduct {
 
   // `bias` is laid out as a row of the result tile, or null.
   void multiply(const T* tile, const T* weights, T* result, const T* bias, bool add) {
-    tile_ = tile;
     Gemm<T> p{};
     p.add = add;
     p.single_steps = single_steps_;
     if (from_y_) {
       p.ranges = ranges_.data();
       p.count = ranges_.size();
-      return multiply_columns(p, weights, weights_.matrix(0).row, blocks_.in_block, result, bias);
+      return multiply_columns(p, tile, weights, weights_.matrix(0).row, blocks_.in_block, result,
+                              bias);
     }
     for (size_t f = 0; f < phases_.families.size(); ++f) {
       const Phases::Family& family = phases_.families[f];
       const Index slot = blocks_.family_slot[f];
       p.ranges = ranges_.data() + family.first_shift;
       p.count = family.shifts;
-      multiply_columns(p, weights, p.count ? weights_.matrix(family.first_shift).row : 0,
+      multiply_columns(p, tile, weights, p.count ? weights_.matrix(family.first_shift).row : 0,
                        blocks_.width(f), result + slot * result_.plane,
                        bias ? bias + slot : nullptr);
     }
@@ -70,15 +70,15 @@ class PhaseProduct {
     }
   }
 
-  void multiply_columns(Gemm<T>& p, const T* weights, Index row, Index columns, T* result,
-                        const T* bias) {
+  void multiply_columns(Gemm<T>& p, const T* tile, const T* weights, Index row, Index columns,
+                        T* result, const T* bias) {
     p.c = result;
     if (blocks_.planar()) {
       p.m = columns, p.a = weights, p.a_step = row, p.row_bias = bias;
-      p.n = flat_, p.b = tile_, p.b_step = source_.plane, p.c_step = result_.plane;
+      p.n = flat_, p.b = tile, p.b_step = source_.plane, p.c_step = result_.plane;
       return kernels_.gemm(p);
     }
-    p.m = rows_.size(), p.a = tile_, p.rows = rows_.data(), p.c_step = result_.pitch[rank_ - 1];
+    p.m = rows_.size(), p.a = tile, p.rows = rows_.data(), p.c_step = result_.pitch[rank_ - 1];
     p.n = columns, p.b = weights, p.b_step = row, p.column_bias = bias;
     if (!blocks_.across_groups()) return kernels_.gemm(p);
     p.n = p.a_step = p.b_step = blocks_.in_block;
@@ -101,7 +101,6 @@ class PhaseProduct {
   bool single_steps_ = true;
   Indices rows_;
   Index flat_ = 0;
-  const T* tile_ = nullptr;
 };
 
 }  // namespace tpe::cpu
