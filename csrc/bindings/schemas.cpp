@@ -28,11 +28,6 @@ STABLE_TORCH_LIBRARY(torch_pad_ext, library) {
 
 // Behind `freeze`, `explain`, `enable`, the backend and the tests. These may change in any release.
 STABLE_TORCH_LIBRARY(_torch_pad_ext, library) {
-  library.def("pack(Tensor weight, bool transposed, " TPE_GEOMETRY ") -> Tensor");
-  library.def(
-      "fused_conv(Tensor input, Tensor weight, Tensor? bias, Tensor? packed, Tensor? affine, "
-      "Tensor? residual, bool transposed, float input_slope, float output_slope, SymInt[] "
-      "output_size, " TPE_GEOMETRY ") -> Tensor");
   library.def(
       "antialiased_snake(Tensor input, Tensor up, Tensor down, Tensor alpha, Tensor inv_beta, "
       "float gain, SymInt crop, SymInt doubled_size, SymInt pad, SymInt output_size) -> Tensor");
