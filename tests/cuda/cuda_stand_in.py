@@ -11,6 +11,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -80,11 +81,22 @@ def run_tests(library, *arguments, **options):
     return subprocess.run(command, cwd=ROOT, env=environment, **options)
 
 
-def pytest_configure():
-    import torch_pad_ext  # noqa: F401
+def load_in_place_of_the_real_library():
+    """Both define the same operators, so the package must not load the real one beside it."""
+    load = torch.ops.load_library
 
-    torch.ops.load_library(LIBRARY)
+    def load_others(path):
+        if not Path(path).name.startswith("_cuda."):
+            load(path)
 
+    with mock.patch.object(torch.ops, "load_library", load_others):
+        import torch_pad_ext  # noqa: F401
+    load(LIBRARY)
+
+
+# Pytest imports a plugin before conftest.py, which imports the package.
+if LIBRARY:
+    load_in_place_of_the_real_library()
 
 if __name__ == "__main__":
     sys.exit(run_tests(build(BUILD / "stand_in.so"), *sys.argv[1:]).returncode)
