@@ -12,6 +12,7 @@ from torch.overrides import handle_torch_function
 from .._ops import route, shortcuts
 from .._ops.internals import is_capturing
 from .._spec.geometry import PaddedGeometry
+from . import subclasses
 from .arguments import Ints, Modes, as_ints, padding_modes, per_axis
 from .conv_arguments import (
     Padding,
@@ -19,12 +20,12 @@ from .conv_arguments import (
     check_rank,
     check_steps,
     checked_groups,
-    is_batched,
     named_for_rank,
     padding_pairs,
     planner,
     spatial_rank,
     weight_shape,
+    with_any_batch,
 )
 
 
@@ -59,9 +60,7 @@ def conv(
         arguments = input, weight, bias, stride, padding, dilation, groups
         return handle_torch_function(conv, (input, weight), *arguments, padding_mode=padding_mode)
     geometry = _geometry(weight_shape(weight), stride, padding, dilation, groups, padding_mode)
-    if is_batched(input, weight):
-        return route.conv(input, weight, bias, geometry)
-    return route.conv(input.unsqueeze(0), weight, bias, geometry).squeeze(0)
+    return subclasses.call(with_any_batch, input, weight, bias, route.conv, geometry)
 
 
 def _with_rank(rank: int) -> Any:
@@ -95,6 +94,7 @@ def _with_rank(rank: int) -> Any:
 conv1d = _with_rank(1)
 conv2d = _with_rank(2)
 conv3d = _with_rank(3)
+subclasses.NAMESAKES |= {torch.conv1d: conv1d, torch.conv2d: conv2d, torch.conv3d: conv3d}
 
 
 def resolve_layer(weight: Tensor, *attributes: Any) -> PaddedGeometry:

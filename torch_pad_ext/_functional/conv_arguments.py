@@ -43,6 +43,15 @@ def weight_shape(weight: Tensor) -> Any:
     return weight.shape
 
 
+def with_any_batch(
+    input: Tensor, weight: Tensor, bias: Tensor | None, convolve: Any, geometry: Any
+) -> Tensor:
+    """Calls `convolve`, which needs a batch axis, on an input that may lack it."""
+    if is_batched(input, weight):
+        return convolve(input, weight, bias, geometry)
+    return convolve(input.unsqueeze(0), weight, bias, geometry).squeeze(0)
+
+
 def literal(value: Any) -> Any:
     """An attribute in Python's own types, since an FX graph cannot hold NumPy's."""
     if is_sequence(value):
@@ -88,7 +97,7 @@ def spatial_rank(shape: list[int]) -> int:
 
 
 def check_rank(weight: Tensor, rank: int) -> None:
-    if weight.dim() != rank + 2:
+    if len(weight.shape) != rank + 2:
         raise RuntimeError(f"weight must have {rank + 2} axes, got shape {list(weight.shape)}")
 
 

@@ -12,6 +12,7 @@ from torch.overrides import handle_torch_function
 from .._ops import route, shortcuts
 from .._ops.internals import is_capturing
 from .._spec.geometry import Geometry, output_size
+from . import subclasses
 from .arguments import Ints, Modes, padding_modes, per_axis
 from .conv_arguments import (
     Padding,
@@ -25,6 +26,7 @@ from .conv_arguments import (
     planner,
     spatial_rank,
     weight_shape,
+    with_any_batch,
 )
 
 
@@ -64,9 +66,7 @@ def conv_transpose(
             conv_transpose, (input, weight), *arguments, padding_mode=padding_mode
         )
     geometry = resolve(weight, stride, padding, output_padding, groups, dilation, padding_mode)
-    if is_batched(input, weight):
-        return route.conv_transpose(input, weight, bias, geometry)
-    return route.conv_transpose(input.unsqueeze(0), weight, bias, geometry).squeeze(0)
+    return subclasses.call(with_any_batch, input, weight, bias, route.conv_transpose, geometry)
 
 
 def _with_rank(rank: int) -> Any:
@@ -101,6 +101,11 @@ def _with_rank(rank: int) -> Any:
 conv_transpose1d = _with_rank(1)
 conv_transpose2d = _with_rank(2)
 conv_transpose3d = _with_rank(3)
+subclasses.NAMESAKES |= {
+    torch.conv_transpose1d: conv_transpose1d,
+    torch.conv_transpose2d: conv_transpose2d,
+    torch.conv_transpose3d: conv_transpose3d,
+}
 
 
 def resolve(

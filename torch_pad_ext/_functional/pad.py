@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
@@ -12,6 +13,7 @@ from .._ops.route import Fill
 from .._ops.shortcuts import Plan, Planner
 from .._spec import geometry
 from .._spec.symbolic import is_static
+from . import subclasses
 from .arguments import (
     Ints,
     Modes,
@@ -50,6 +52,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: Modes = "constant", value: Valu
 
 
 _pad = pad  # Within `pad`, its argument hides that name.
+subclasses.NAMESAKES[F.pad] = pad
 
 
 def pad_axes(
@@ -128,7 +131,7 @@ _plan_multiple = _planner(lists_to_multiple)
 
 
 def _run(input: Tensor, widths: list[int], modes: list[int], value: Value) -> Tensor:
-    return route.pad(input, widths, modes, _fill(widths, modes, value))
+    return subclasses.call(route.pad, input, widths, modes, _fill(widths, modes, value))
 
 
 def _fill(widths: list[int], modes: list[int], value: Value) -> Fill:

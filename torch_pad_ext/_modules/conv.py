@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.fx import Proxy
 
+from .._functional import subclasses
 from .._functional.arguments import Ints, Modes, is_sequence, padding_modes, per_axis
 from .._functional.conv import conv, flat_widths, named_widths, resolve_layer
 from .._functional.conv_arguments import (
@@ -15,6 +16,7 @@ from .._functional.conv_arguments import (
     literal,
     padding_pairs,
     stream_frames,
+    with_any_batch,
 )
 from .._functional.pad import pad
 from .._ops import plans, route, shortcuts
@@ -144,6 +146,17 @@ class _Conv(StockConv):
                 return output
             if isinstance(input, Proxy) or isinstance(weight, Proxy):
                 return self._fx_nodes(input, weight, bias)
+            if subclasses.are_among(input, weight, bias):
+                with subclasses.OursBeneath(weight, self._in_stocks_place):
+                    return self._with_any_batch(input, weight, bias)
+        return self._with_any_batch(input, weight, bias)
+
+    def _in_stocks_place(self, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
+        """Takes the arguments of stock's function."""
+        geometry = resolve_layer(weight, *rest, "zeros")
+        return with_any_batch(input, weight, bias, self._convolve, geometry)
+
+    def _with_any_batch(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if is_batched(input, weight):
             return self._batched(input, weight, bias)
         return self._batched(input.unsqueeze(0), weight, bias).squeeze(0)

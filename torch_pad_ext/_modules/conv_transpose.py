@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.fx import Proxy
 
+from .._functional import subclasses
 from .._functional.arguments import Ints, Modes, is_sequence, padding_modes, per_axis
 from .._functional.conv_arguments import (
     Padding,
@@ -14,6 +15,7 @@ from .._functional.conv_arguments import (
     literal,
     padding_pairs,
     stream_frames,
+    with_any_batch,
 )
 from .._functional.conv_transpose import (
     conv_transpose,
@@ -120,6 +122,19 @@ class _ConvTranspose(StockConvTranspose):
                 return result
             if isinstance(input, Proxy) or isinstance(weight, Proxy):
                 return self._fx_node(input, weight, bias, output_size)
+            if subclasses.are_among(input, weight, bias):
+                with subclasses.OursBeneath(weight, self._in_stocks_place):
+                    return self._to_size(input, weight, bias, output_size)
+        return self._to_size(input, weight, bias, output_size)
+
+    def _in_stocks_place(self, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
+        """Takes the arguments of stock's function."""
+        geometry = resolve_layer(weight, *rest, "zeros")
+        return with_any_batch(input, weight, bias, self._convolve, geometry)
+
+    def _to_size(
+        self, input: Tensor, weight: Tensor, bias: Tensor | None, output_size: list[int] | None
+    ) -> Tensor:
         if output_size is None:
             geometry = self._geometry(weight, self.output_padding)
         else:

@@ -66,6 +66,7 @@ push_saved_tensor_hooks = find("torch._C:_autograd._push_saved_tensors_default_h
 pop_saved_tensor_hooks = find("torch._C:_autograd._pop_saved_tensors_default_hooks")
 is_cudnn_enabled = find("torch._C:_get_cudnn_enabled")
 without_function_modes = find("torch._C:DisableTorchFunction")
+without_subclasses = find("torch._C:DisableTorchFunctionSubclass")
 _is_fwd_grad_enabled = find("torch._C:_is_fwd_grad_enabled")
 _call_boxed = find("torch._C:_dispatch_call_boxed")
 _select_conv_backend = find("torch._C:_select_conv_backend")
@@ -146,6 +147,11 @@ def is_transforming() -> bool:
 def is_real(tensor: Any) -> bool:
     """Whether this optional tensor is neither a subclass nor a wrapper of torch.func."""
     return tensor is None or (type(tensor) in (Tensor, _Parameter) and _has_storage(tensor))
+
+
+def is_shallow(tensor: Tensor) -> bool:
+    """Whether a subclass leaves operators alone, so that its storage holds its values."""
+    return COMPLETE and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
 
 
 def is_intercepting() -> bool:

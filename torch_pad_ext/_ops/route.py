@@ -21,7 +21,7 @@ from .._spec.operands import operator_arguments, padded_arguments
 from . import cuda, plans, shortcuts
 from .autograd import ConvTranspose, Pad, PaddedConv, call
 from .choice import keeps_to_our_operator, runs_our_kernels, runs_our_pad
-from .internals import PLAIN_TYPES, is_recording
+from .internals import PLAIN_TYPES, is_recording, is_shallow
 from .shortcuts import Plan, Planned
 
 Fill = tuple[float, float, int | None] | tuple[()]
@@ -47,7 +47,7 @@ def pad(input: Tensor, widths: list[int], modes: list[int], fill: Fill = ()) -> 
     checks.pad(input, widths, modes, *fill)
     if is_plain and runs_our_pad(input, widths, modes):
         return Pad.op(input, widths, modes, *fill)
-    padded = stock_pad.padded if is_plain else pad_reference.padded
+    padded = stock_pad.padded if is_plain or is_shallow(input) else pad_reference.padded
     output = padded(input, widths, modes, pad_reference.scalar(input, *fill) if fill else 0)
     if is_plain and not cuda.has_kernels(input):
         return output

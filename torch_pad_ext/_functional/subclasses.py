@@ -1,0 +1,80 @@
+"""Runs our kernels beneath a tensor subclass's `__torch_function__`.
+
+Such a subclass knows only stock's functions, and may do anything with them. So it is shown stock's
+call. If it passes that call on, as one that only carries metadata does, our function answers in
+stock's place, and the subclass wraps the result as it would have wrapped stock's.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .._ops import internals
+
+Function = Callable[..., Tensor]
+
+# Our function for each of stock's, which takes the same arguments. Each module adds its own.
+NAMESAKES: dict[Function, Function] = {}
+_QUERIES = {"__get__", "dim", "numel", "size", "stride", "is_complex", "is_floating_point"}
+
+
+def are_among(*operands: Any) -> bool:
+    """Whether an eager call has such a subclass, and none that acts at the level of operators."""
+    found = False
+    for operand in operands:
+        if isinstance(operand, Tensor) and type(operand) not in internals.PLAIN_TYPES:
+            if internals.is_capturing() or not internals.is_shallow(operand):
+                return False
+            found = True
+    return found
+
+
+def call(function: Function, *arguments: Any) -> Tensor:
+    """`function(*arguments)`, with our kernels beneath any such subclass among them."""
+    if not are_among(*arguments):
+        return function(*arguments)
+    with OursBeneath():
+        return function(*arguments)
+
+
+def _plain(value: Any) -> Any:
+    return value.as_subclass(Tensor) if are_among(value) else value
+
+
+class OursBeneath(TorchFunctionMode):
+    """Within it, a stock pad or convolution that the subclasses pass on becomes ours.
+
+    A layer gives its `weight` and its `own` function, which answers the calls on that weight.
+    """
+
+    def __init__(self, weight: Tensor | None = None, own: Function | None = None) -> None:
+        super().__init__()
+        self.weight, self.own = weight, own
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function not in NAMESAKES:
+            if getattr(function, "__name__", "") in _QUERIES:
+                # The weights of per-sample gradients refuse even to tell their rank.
+                with internals.without_subclasses():
+                    answer = function(*args, **kwargs)
+                if not isinstance(answer, Tensor):
+                    return answer
+            return function(*args, **kwargs)
+        # Stock's layers pass tuples, and subclasses count on that.
+        args = tuple(tuple(each) if type(each) is list else each for each in args)
+        subclasses = [kind for kind in types if kind is not Tensor]
+        for kind in subclasses:
+            with self:  # Torch has left this mode for the time of the call.
+                result = kind.__torch_function__(function, types, args, kwargs)
+            if result is not NotImplemented:
+                return result
+        if subclasses:
+            return function(*args, **kwargs)  # It raises torch's error.
+        is_own = len(args) > 6 and args[1] is self.weight and not kwargs
+        ours = self.own if is_own and self.own else NAMESAKES[function]
+        return ours(*map(_plain, args), **{name: _plain(each) for name, each in kwargs.items()})
