@@ -177,7 +177,7 @@ class Build(build_ext):
 
 
 NVCC = find_nvcc()
-BINDINGS = [file for file in files("bindings/*.cpp") if file not in files("bindings/cuda*.cpp")]
+BINDINGS = [file for file in files("bindings/**/*.cpp") if "cuda" not in file]
 CPU = Extension(
     "torch_pad_ext._C", files("cpu/**/*.cpp", "plan/*.cpp") + BINDINGS, py_limited_api=True
 )

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bindings/cuda_fallback.h"
-#include "bindings/operators.h"
+#include "bindings/ops/operators.h"
 #include "cuda/kernels.h"
 
 namespace tpe {

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "bindings/cpu.h"
+#include "bindings/device/cpu.h"
 #include "cpu/conv/machine.h"
 #include "cpu/conv/stage.h"
 

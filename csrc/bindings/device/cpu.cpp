@@ -1,8 +1,8 @@
 // Connects the CPU kernels to torch's dispatcher, allocator and thread pool.
-#include "bindings/cpu.h"
+#include "bindings/device/cpu.h"
 #include "bindings/fused.h"
-#include "bindings/hand_off.h"
-#include "bindings/operators.h"
+#include "bindings/ops/operators.h"
+#include "bindings/stock/hand_off.h"
 #include "cpu/conv/conv.h"
 #include "cpu/conv/fusion.h"
 #include "cpu/runtime/instruction_set.h"

@@ -1,7 +1,7 @@
-// The CPU as a `Device` of bindings/operators.h.
+// The CPU as a `Device` of bindings/ops/operators.h.
 #pragma once
 
-#include "bindings/convolutions.h"
+#include "bindings/ops/convolutions.h"
 #include "cpu/conv/conv.h"
 #include "cpu/conv/fusion.h"
 #include "cpu/pad/pad.h"

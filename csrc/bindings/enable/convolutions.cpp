@@ -4,8 +4,8 @@
 // for the calls that it has met, and last whether the strides of stock's result are known.
 #include <memory>
 
-#include "bindings/enable.h"
-#include "bindings/hand_off.h"
+#include "bindings/enable/enable.h"
+#include "bindings/stock/hand_off.h"
 #include "cpu/runtime/instruction_set.h"
 
 namespace tpe::enable {

@@ -10,8 +10,8 @@
 // A call towards a layer's input reaches the device in constant mode only.
 #pragma once
 
-#include "bindings/convolutions.h"
-#include "bindings/pads.h"
+#include "bindings/ops/convolutions.h"
+#include "bindings/ops/pads.h"
 
 namespace tpe {
 

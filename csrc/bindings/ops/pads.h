@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "bindings/fill.h"
+#include "bindings/ops/fill.h"
 #include "bindings/tensor.h"
 #include "plan/pad.h"
 

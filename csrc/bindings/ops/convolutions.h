@@ -4,7 +4,7 @@
 
 #include <tuple>
 
-#include "bindings/pads.h"
+#include "bindings/ops/pads.h"
 #include "plan/conv.h"
 
 namespace tpe {

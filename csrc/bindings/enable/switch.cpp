@@ -3,14 +3,14 @@
 // Torch's dispatcher reads its table without a lock, and frees a removed kernel's wrapper even
 // while a thread is inside it. So the switch is a flag, and the kernels leave the table only when
 // no other thread that has used them is alive. Until then they pass every call to stock.
-#include "bindings/enable.h"
+#include "bindings/enable/enable.h"
 
 #include <atomic>
 #include <chrono>
 #include <thread>
 #include <utility>
 
-#include "bindings/stock.h"
+#include "bindings/stock/stock.h"
 
 namespace tpe::enable {
 namespace {

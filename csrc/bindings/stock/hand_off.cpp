@@ -1,4 +1,4 @@
-#include "bindings/hand_off.h"
+#include "bindings/stock/hand_off.h"
 
 #include "cpu/conv/live_terms.h"
 

@@ -1,4 +1,4 @@
-#include "bindings/stock.h"
+#include "bindings/stock/stock.h"
 
 #include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
 

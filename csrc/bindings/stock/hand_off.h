@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "bindings/cpu.h"
-#include "bindings/stock.h"
+#include "bindings/device/cpu.h"
+#include "bindings/stock/stock.h"
 
 namespace tpe {
 

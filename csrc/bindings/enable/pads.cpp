@@ -1,8 +1,8 @@
 // `enable`'s kernels for the reflection and replication pads, and for their backward operators.
 #include <atomic>
 
-#include "bindings/enable.h"
-#include "bindings/hand_off.h"
+#include "bindings/enable/enable.h"
+#include "bindings/stock/hand_off.h"
 
 namespace tpe::enable {
 namespace {
