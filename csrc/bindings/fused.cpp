@@ -78,7 +78,7 @@ Tensor fused_conv(const Tensor& input, const Tensor& weight, const std::optional
     return static_cast<const char*>(tensor.const_data_ptr());
   };
   cpu::Epilogue epilogue;
-  epilogue.slope = output_slope;
+  epilogue.activation.first = output_slope;
   if (affine) {
     const Index channels = layout.sizes[1];
     const int32_t wide =

@@ -20,7 +20,7 @@ Tensor activated(const ConvCall& call, double slope) {
       plan_conv(Target::kY, call.number, {layout, dense_layout(kernel, false), layout},
                 {ones, zeros, ones, channels, zeros}, 0);
   cpu::Epilogue epilogue;
-  epilogue.slope = slope;
+  epilogue.activation.first = slope;
   cpu::finish_target(identity, {nullptr, nullptr, copy.mutable_data_ptr(), nullptr, &epilogue});
   return copy;
 }

@@ -1,24 +1,24 @@
-// What a convolution's results go through on their way out, while they are still in the cache:
+// Applies an `Epilogue` to results that have been stored.
 //
-//   result = activation(sum * scale + shift + residual)
-//
-// The activation of the input is `ConvPlan::input_slope`, and is applied by staging.
+// A leaky ReLU on the input is `ConvPlan::input_slope`, and is applied by staging.
 #pragma once
 
+#include "cpu/runtime/instruction_set.h"
 #include "plan/conv.h"
 
 namespace tpe::cpu {
 
-// The scales and shifts are dense arrays of the type that sums are made in, for every channel.
-struct Epilogue {
-  const void *scale = nullptr, *shift = nullptr;
-  const void* residual = nullptr;  // With the result's dtype and strides.
-  double slope = 1;                // Of a leaky ReLU. 1 is none, and 0 is ReLU.
+// For a block of a channels-last `result`: the channels [channel, channel + channels) of some runs
+// of positions, which lie `stride` elements apart. A run's offset is that of its channel 0.
+inline void finish_pixels(const Epilogue& epilogue, Number number, void* result, const Run* runs,
+                          Index count, Index stride, Index channel, Index channels) {
+  const Index bytes = channel * size_of(number);
+  dtype_kernels(number).finish({static_cast<char*>(result) + bytes,
+                                epilogue.moved(bytes, channel * sum_size(number)), runs, count,
+                                stride, 1, channels});
+}
 
-  bool is_idle() const { return !scale && !residual && slope == 1; }
-};
-
-// Applies the epilogue to the whole target, for the algorithms that do not store tiles.
+// For the whole target, in the algorithms that do not store it block by block.
 void finish_target(const ConvPlan& plan, const ConvData& data);
 
 }  // namespace tpe::cpu

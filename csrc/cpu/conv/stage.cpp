@@ -220,14 +220,10 @@ bool TileMap::write(void* tensor, Index first_channel, Index channels, const voi
 void TileMap::finish(void* tensor, Index first_channel, Index channels,
                      const Epilogue* epilogue) const {
   if (!epilogue) return;
-  const auto moved = [](const void* data, Index bytes) {
-    return data ? static_cast<const char*>(data) + bytes : nullptr;
-  };
   const Index offset = channel_offset(first_channel), row = first_channel * sum_size(view_->number);
   dtype_kernels(view_->number)
-      .finish({static_cast<char*>(tensor) + offset, moved(epilogue->residual, offset),
-               moved(epilogue->scale, row), moved(epilogue->shift, row), epilogue->slope,
-               runs_.data(), static_cast<Index>(runs_.size()), view_->axes[view_->rank - 1].stride,
+      .finish({static_cast<char*>(tensor) + offset, epilogue->moved(offset, row), runs_.data(),
+               static_cast<Index>(runs_.size()), view_->axes[view_->rank - 1].stride,
                view_->channel_stride, channels});
 }
 

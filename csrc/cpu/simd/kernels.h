@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cpu/simd/activation.h"
 #include "cpu/simd/toom_cook.h"
 #include "plan/number.h"
 
@@ -196,13 +197,13 @@ struct PlanarCopy {
   double slope = 1;  // Of a leaky ReLU on what is read.
 };
 
-// tensor = leaky_relu(tensor * scale + shift + residual), on runs of positions of some channels.
+// tensor = epilogue(source), on runs of positions of some channels.
 struct Finishing {
   void* tensor;
-  const void *residual, *scale, *shift;  // Any may be null. The last two are of the sums' type.
-  double slope;
+  Epilogue epilogue;
   const Run* runs;
   Index count, position_stride, channel_stride, channels;
+  const void* source = tensor;  // With the same strides.
 };
 
 struct Tap {

@@ -160,6 +160,20 @@ TPE_INLINE void store(S* to, Vec<Sum<S>> v, Index count) {
 #endif
 }
 
+// A bit for each lane of a comparison's result.
+template <class T>
+TPE_INLINE unsigned lane_bits(Bits<T> mask) {
+#if TPE_VECTOR_BYTES == 64
+  return sizeof(T) == 4 ? _mm512_movepi32_mask((__m512i)mask) : _mm512_movepi64_mask((__m512i)mask);
+#elif TPE_VECTOR_BYTES == 32
+  return sizeof(T) == 4 ? _mm256_movemask_ps((__m256)mask) : _mm256_movemask_pd((__m256d)mask);
+#else
+  unsigned bits = 0;
+  for (int i = 0; i < kLanes<T>; ++i) bits |= (mask[i] & 1) << i;
+  return bits;
+#endif
+}
+
 // Lane i of the result is lane Pick::at(i) of a and b laid end to end.
 template <class Pick, class T, size_t... kLane>
 TPE_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b, std::index_sequence<kLane...>) {

@@ -122,17 +122,13 @@ class Worker {
 
   void finish(Index channel, Index channels) {
     runs_.clear();
+    const ConvAxis& last = job_.plan.axes[job_.plan.rank - 1];
+    const Index stride = blocking_.to_y ? last.y_stride : last.x_stride;
     for (const Part& part : parts_) {
-      for (Index at : part.results) runs_.push_back({at, 1});
+      for (Index at : part.results) extend_runs(runs_, at, 1, stride);
     }
-    const Epilogue& epilogue = *job_.data.epilogue;
-    const auto moved = [&](const void* data) {
-      return data ? static_cast<const T*>(data) + channel : nullptr;
-    };
-    dtype_kernels(job_.plan.number)
-        .finish({result() + channel, moved(epilogue.residual), moved(epilogue.scale),
-                 moved(epilogue.shift), epilogue.slope, runs_.data(),
-                 static_cast<Index>(runs_.size()), 0, 1, channels});
+    finish_pixels(*job_.data.epilogue, job_.plan.number, result(), runs_.data(), runs_.size(),
+                  stride, channel, channels);
   }
 
   const Job<T>& job_;
