@@ -1,19 +1,13 @@
-import hashlib
 import os
 from pathlib import Path
 
 import pytest
 import torch
 
-import torch_pad_ext
 from torch_pad_ext._ops.shortcuts import our_kernels
 
 
 def pytest_configure():
-    """torch's cache keys ignore our fakes and derivatives, so it could serve older code's graph."""
-    sources = sorted(Path(torch_pad_ext.__file__).parent.rglob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
-    torch.compiler.config.cache_key_tag = digest.hexdigest()
     # Some test files run themselves as scripts, and need the shared modules then too.
     paths = [str(Path(__file__).with_name("support")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -50,8 +50,7 @@ from ._rewrite.enable import disable, enable
 from ._rewrite.explain import explain
 from ._rewrite.freeze import freeze
 from ._rewrite.report import report
-
-__version__ = "0.1.0"
+from ._version import __version__ as __version__
 
 __all__ = [
     "CircularPad1d",

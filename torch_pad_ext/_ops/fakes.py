@@ -8,20 +8,27 @@ from torch import Tensor
 
 from .._spec import checks
 from .._spec.layout import allocate, is_channels_last
-from . import library
+from . import cache_key, library
+from .internals import FakeTensor
+
+
+def _result(like: Tensor, shape: list[int], channels_last: bool) -> Tensor:
+    if type(like) is FakeTensor:
+        cache_key.add_version()
+    return allocate(like, shape, channels_last)
 
 
 def _pad(input: Tensor, widths: list[int], modes: list[int], *fill: Any) -> Tensor:
-    return allocate(input, checks.pad(input, widths, modes, *fill), is_channels_last(input))
+    return _result(input, checks.pad(input, widths, modes, *fill), is_channels_last(input))
 
 
 def _pad_adjoint(grad: Tensor, widths: list[int], modes: list[int]) -> Tensor:
-    return allocate(grad, checks.pad_adjoint(grad, widths, modes), is_channels_last(grad))
+    return _result(grad, checks.pad_adjoint(grad, widths, modes), is_channels_last(grad))
 
 
 def _product(shape: list[int], first: Tensor, second: Tensor) -> Tensor:
     checks.kernel_dtype(first)
-    return allocate(first, shape, is_channels_last(first) or is_channels_last(second))
+    return _result(first, shape, is_channels_last(first) or is_channels_last(second))
 
 
 def forward(transposed: bool, input: Tensor, weight: Tensor, *arguments: Any) -> Tensor:

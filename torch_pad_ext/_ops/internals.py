@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-from . import lookup, substitutes
+from . import cache_key, lookup, substitutes
 from .lookup import find, has
 
 _CONVOLUTION = torch.ops.aten.convolution.default
@@ -331,9 +331,10 @@ def inductor(
 
     def compile(module: torch.fx.GraphModule, inputs: Any) -> Any:
         with patch(wrapper.config):
-            table = select_table() | decompositions
+            table = cache_key.Decompositions(select_table() | decompositions)
+        cache_key.add_version()
         # The caches' keys leave decompositions out, and would serve what stock compiled.
-        tag = f"{torch.compiler.config.cache_key_tag}+torch_pad_ext"
+        tag = f"{torch.compiler.config.cache_key_tag}+backend"
         with torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
             return compile_fx(module, inputs, config_patches=wrapper.config, decompositions=table)
 
