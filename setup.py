@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 
@@ -176,6 +177,13 @@ class Build(build_ext):
         return str(target)
 
 
+class Wheel(bdist_wheel):
+    """Torch loads the libraries, which link no Python. So a wheel suits free-threaded ones too."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
 NVCC = find_nvcc()
 BINDINGS = [file for file in files("bindings/**/*.cpp") if "cuda" not in file]
 CPU = Extension(
@@ -190,6 +198,5 @@ CUDA = Extension(
 
 setup(
     ext_modules=[CPU, CUDA] if NVCC else [CPU],
-    cmdclass={"build_ext": Build},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    cmdclass={"build_ext": Build, "bdist_wheel": Wheel},
 )

@@ -18,8 +18,11 @@ jobs:
   build:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v6
+      - name: Check that the tag names the version
+        if: github.ref_type == 'tag'
+        run: grep -F "\"${GITHUB_REF_NAME#v}\"" torch_pad_ext/_version.py
+      - uses: mamba-org/setup-micromamba@v3
         with:
           environment-name: build
           create-args: python=3.11 cuda-nvcc-impl=13.0
@@ -30,7 +33,7 @@ jobs:
         run: |
           python -m pip install build
           python -m build --sdist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist
           path: dist/
@@ -49,11 +52,11 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: dist
           path: dist
@@ -67,7 +70,9 @@ jobs:
         run: python -m pip install dist/*.tar.gz
       - name: Give torch.compile its compiler
         if: runner.os == 'Windows'
-        uses: ilammy/msvc-dev-cmd@v1
+        uses: TheMrMilchmann/setup-msvc-dev@v4
+        with:
+          arch: x64
       - name: Test the installed package
         run: |
           rm -r torch_pad_ext
@@ -81,10 +86,14 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v6
+      - uses: actions/download-artifact@v8
         with:
           name: dist
           path: dist
-      - run: gh release create "$GITHUB_REF_NAME" dist/* --repo "$GITHUB_REPOSITORY" --generate-notes
+      - name: Publish, with the changelog's first section as the notes
+        run: |
+          awk '/^## / { sections++; next } sections == 1' CHANGELOG.md > notes.md
+          gh release create "$GITHUB_REF_NAME" dist/* --notes-file notes.md
         env:
           GH_TOKEN: ${{ github.token }}
