@@ -187,7 +187,9 @@ class Wheel(bdist_wheel):
 NVCC = find_nvcc()
 BINDINGS = [file for file in files("bindings/**/*.cpp") if "cuda" not in file]
 CPU = Extension(
-    "torch_pad_ext._C", files("cpu/**/*.cpp", "plan/*.cpp") + BINDINGS, py_limited_api=True
+    "torch_pad_ext._C",
+    files("cpu/**/*.cpp", "plan/*.cpp", "select/*.cpp") + BINDINGS,
+    py_limited_api=True,
 )
 CUDA = Extension(
     "torch_pad_ext._cuda",

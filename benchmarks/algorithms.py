@@ -1,8 +1,8 @@
-"""Times every algorithm on each layer, to show where the chooser picks a slower one.
+"""Times every algorithm on each layer, to show where the selector picks a slower one.
 
 Run with: python -m benchmarks.algorithms [pass ...]
 
-A cell holds milliseconds and, in brackets, the chooser's estimate in millions of cycles.
+A cell holds milliseconds and, in brackets, the selector's estimate of them.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.packed import ALGORITHMS
+from torch_pad_ext._ops.select import ALGORITHMS, Choice
 
 from . import options as shared
 from .suites import check
@@ -49,6 +49,11 @@ class Outcome:
         return self.seconds[self.chosen] / self.seconds[self.fastest]
 
 
+def force(algorithm: str | None) -> None:
+    """`settings.force`, without the dropping of shortcuts that would be timed with each call."""
+    _ops.force(list((algorithm or "").encode()))
+
+
 def one_pass(name: str, model: nn.Module, x: Tensor, grad: Tensor) -> Call:
     model.requires_grad_(name == "weight")
     if name in ("forward", "frozen"):
@@ -68,8 +73,8 @@ def estimate(name: str, layer: ConvLayer, model: nn.Module, x: Tensor, grad: Ten
     offset = [before for before, _ in layer.pairs]
     geometry = model.stride, offset, model.dilation, layer.groups, modes
     data = packing and packing.data
-    cycles = _ops.explain(source, model.weight, data, transposed, target.shape[2:], *geometry)[3]
-    return f" ({cycles / 1e6:.2f})"
+    answer = _ops.explain(source, model.weight, data, transposed, target.shape[2:], *geometry)
+    return f" ({Choice.read(answer).seconds * 1e3:.2f})"
 
 
 def measure(name: str, layer: ConvLayer, options: argparse.Namespace) -> Outcome:
@@ -83,13 +88,13 @@ def measure(name: str, layer: ConvLayer, options: argparse.Namespace) -> Outcome
     seconds, estimates, chosen = {}, {}, ""
 
     def forced(algorithm: str | None, call: Call) -> object:
-        shared.force(options, algorithm)
+        force(algorithm)
         return call()
 
     for wanted in (None, *ALGORITHMS):
         if wanted == chosen or (wanted == "direct" and layer.flops > DIRECT_FLOPS):
             continue
-        shared.force(options, wanted)
+        force(wanted)
         model = tpe.freeze(ours) if name == "frozen" else ours
         call = one_pass(name, model, x, grad)
         _ops.algorithms_run()

@@ -21,7 +21,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops import shortcuts
+from torch_pad_ext._ops.settings import OURS, force
 
 from .workloads import ConvLayer, PadLayer, channels_last, conv_layers, pad_layers
 
@@ -201,7 +201,7 @@ def main() -> None:
     table = []
     # A model casts its weights again at each step.
     autocast = torch.autocast(device.type, torch.bfloat16, options.autocast, cache_enabled=False)
-    with autocast, shortcuts.our_kernels() if options.force else contextlib.nullcontext():
+    with autocast, force(OURS) if options.force else contextlib.nullcontext():
         for layer, mode in jobs:
             for size in options.sizes:
                 for row in rows(layer, mode, size, options):

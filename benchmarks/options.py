@@ -4,7 +4,7 @@ import argparse
 
 import torch
 
-from torch_pad_ext._ops import packed
+from torch_pad_ext._ops import select
 
 from .seeded import odd_conv_layer, random_conv_layer
 from .timing import keep_heap_warm
@@ -27,24 +27,16 @@ def parse(parser: argparse.ArgumentParser, seconds: float) -> argparse.Namespace
     add("--hard", action="store_true", help="the listed hard cases, and not the models' layers")
     add("--first-seed", type=int, default=0, help="of the seeded convolutions")
     add("--seconds", type=float, default=seconds, help="for each row, at least")
-    add("--instruction-set", choices=packed.INSTRUCTION_SETS, help=_CAPS)
+    add("--instruction-set", choices=select.INSTRUCTION_SETS, help=_CAPS)
     add("--default-allocator", action="store_true", help="do not keep the heap warm")
     options = parser.parse_args()
     if not options.default_allocator:
         keep_heap_warm()
-    force(options)
+    if wanted := options.instruction_set:
+        torch.ops._torch_pad_ext.force_instruction_set(select.INSTRUCTION_SETS.index(wanted))
     threads = torch.get_num_threads()
-    print(f"torch {torch.__version__}, {threads} threads, {packed.instruction_set()}")
+    print(f"torch {torch.__version__}, {threads} threads, {select.instruction_set()}")
     return options
-
-
-def force(options: argparse.Namespace, algorithm: str | None = None) -> None:
-    """Has our kernels use the chosen instruction set, and `algorithm` wherever it applies."""
-    wanted = options.instruction_set
-    torch.ops._torch_pad_ext.force(
-        packed.INSTRUCTION_SETS.index(wanted) if wanted else -1,
-        packed.ALGORITHMS.index(algorithm) if algorithm else -1,
-    )
 
 
 def is_matched(name: str, options: argparse.Namespace) -> bool:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 import torch_pad_ext as tpe
 from torch_pad_ext._demo import UNet
-from torch_pad_ext._ops.packed import ALGORITHMS
+from torch_pad_ext._ops.select import ALGORITHMS
 
 PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from torch_pad_ext._ops.shortcuts import our_kernels
+from torch_pad_ext._ops.settings import OURS, force
 
 
 def pytest_configure():
@@ -18,7 +18,7 @@ def device(request):
     """Tests that take it are of our kernels, to which it sends every call that they can make."""
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU and a CUDA build of torch")
-    with our_kernels():
+    with force(OURS):
         yield request.param
 
 

@@ -1,5 +1,6 @@
 """Fast N-d padding, convolution and transposed convolution for PyTorch."""
 
+from . import _launch  # noqa: F401 (it must come before torch)
 from ._functional import scripted as _scripted  # noqa: F401 (attaches the TorchScript twins)
 from ._functional.conv import conv, conv1d, conv2d, conv3d
 from ._functional.conv_transpose import (
@@ -44,9 +45,10 @@ from ._modules.pad import (
     ZeroPad3d,
 )
 from ._modules.reshape import Reshape
-from ._ops.winograd import allow_winograd
+from ._ops.settings import allow_winograd, tune
+from ._rewrite import enable as _enable
 from ._rewrite.convert import convert, revert
-from ._rewrite.enable import disable, enable
+from ._rewrite.enable import disable, enable, is_enabled
 from ._rewrite.explain import explain
 from ._rewrite.freeze import freeze
 from ._rewrite.report import report
@@ -100,14 +102,18 @@ __all__ = [
     "enable",
     "explain",
     "freeze",
+    "is_enabled",
     "pad",
     "pad_axes",
     "pad_to_multiple",
     "report",
     "reshape",
     "revert",
+    "tune",
 ]
 
 # Pickles then hold the public names, and stay loadable when a private module moves.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+_enable.follow_environment()

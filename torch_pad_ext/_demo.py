@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from . import __version__, disable, enable, report
-from ._ops.packed import instruction_set
+from ._ops.select import instruction_set
 
 
 def _block(inputs: int, outputs: int) -> nn.Sequential:

@@ -33,11 +33,10 @@ class CudaDevice final : cuda::Context {
   void pad_adjoint(const PadPlan& plan, Number number, const void* padded, void* plain) {
     cuda::pad_adjoint(*this, plan, number, padded, plain);
   }
-  void convolve(const WeightCall& call) { cuda::convolve(*this, call.plan, call.data); }
-  Tensor convolve(const ConvCall& call) {
-    Tensor output = allocate(call.layouts[call.target], dtype_code(call.input));
-    cuda::convolve(*this, call.plan(), call.data(output));
-    return output;
+  Results convolve(const Pass& pass) {
+    Results results = pass.allocate(*this);
+    cuda::convolve(*this, pass.plan(), pass.data(results));
+    return results;
   }
 
  private:

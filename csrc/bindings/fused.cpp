@@ -45,9 +45,9 @@ Tensor pack(const Tensor& weight, bool transposed, const Indices& stride, const 
   complete(x_size, y_size);
   const ConvPlan plan =
       plan_conv(arguments.output(), checked_number(weight), layouts, arguments, 0);
-  const cpu::Choice choice(plan, cpu::Choice::ToPack{});
-  Tensor packed = Cpu(weight).allocate({{choice.packed_bytes()}, {1}}, aoti_torch_dtype_uint8());
-  if (packed.numel() > 0) choice.pack(weight.const_data_ptr(), packed.mutable_data_ptr());
+  const cpu::Packer packer(plan);
+  Tensor packed = Cpu(weight).allocate({{packer.packed_bytes()}, {1}}, aoti_torch_dtype_uint8());
+  if (packed.numel() > 0) packer.pack(weight.const_data_ptr(), packed.mutable_data_ptr());
   return packed;
 }
 
@@ -90,11 +90,11 @@ Tensor fused_conv(const Tensor& input, const Tensor& weight, const std::optional
     check_matches("residual", *residual, input);
     epilogue.residual = conform("residual", *residual, layout, dtype_code(input));
   }
-  if (call.has_sums()) return device.convolve(call, bytes, input_slope, epilogue);
+  if (call.has_sums()) return device.convolve(call, {bytes, input_slope, epilogue}).written;
   Tensor output = run_convolution<Cpu>(call);
   if (layout.empty()) return output;
   // Only the target's side of this plan is used.
-  ConvData data = call.data(output);
+  ConvData data = call.data({output});
   data.epilogue = &epilogue;
   cpu::finish_target(call.plan(), data);
   return output;

@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.packed import ALGORITHMS
+from torch_pad_ext._ops.select import ALGORITHMS
 from torch_pad_ext._rewrite import recording
 from torch_pad_ext._rewrite.enable import is_enabled
 from torch_pad_ext._rewrite.report import fastest_route

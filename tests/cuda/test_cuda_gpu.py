@@ -9,7 +9,7 @@ from cases import CONSTANT, REFLECT, REPLICATE
 from test_cuda_algorithms import CONVOLUTIONS, LONG_CONVOLUTIONS, PADS, assert_matches, forced
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.shortcuts import our_kernels
+from torch_pad_ext._ops.settings import OURS, force
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -99,11 +99,11 @@ def test_training_with_deterministic_algorithms():
     def gradients():
         return torch.autograd.grad(model(x).square().sum(), [x, *model.parameters()])
 
-    with our_kernels():
+    with force(OURS):
         expected = gradients()
     torch.use_deterministic_algorithms(True)
     try:
-        with our_kernels():
+        with force(OURS):
             torch.testing.assert_close(gradients(), expected, rtol=0, atol=0)
         torch.testing.assert_close(gradients(), gradients(), rtol=0, atol=0)
     finally:

@@ -11,7 +11,7 @@ from enabled import assert_same, compare, forced, outcome, ran, with_gradients
 from torch.nn import functional as F
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.packed import ALGORITHMS
+from torch_pad_ext._ops.select import ALGORITHMS
 from torch_pad_ext._rewrite.enable import verdict
 
 aten = torch.ops.aten

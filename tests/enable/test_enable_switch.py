@@ -1,5 +1,6 @@
-"""`enable()` and `disable()` nest, are safe beside threads, and leave nothing behind."""
+"""`enable()` and `disable()` nest, are safe beside threads and forks, and follow a variable."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -11,7 +12,9 @@ from enabled import forced, ran
 from torch.nn import functional as F
 
 import torch_pad_ext as tpe
-from torch_pad_ext._rewrite import enable as switch
+from torch_pad_ext._launch import launch
+from torch_pad_ext._ops import settings
+from torch_pad_ext._rewrite.enable import follow_environment
 
 X, W = torch.ones(1, 2, 5, 5), torch.ones(2, 2, 3, 3)
 
@@ -26,6 +29,7 @@ def is_on():
         layer()
     kernels = ran()
     assert kernels in ({"copy", "direct"}, set())
+    assert bool(kernels) == tpe.is_enabled()
     return bool(kernels)
 
 
@@ -71,7 +75,7 @@ def test_calls_do_not_pile_up():
     for _ in range(20):
         tpe.enable()
         tpe.disable()
-    assert len(switch._settings) < 5
+    assert len(settings.ENABLED.switches) < 5
 
 
 def test_blocks_of_two_threads_may_overlap():
@@ -129,52 +133,122 @@ def test_switching_beside_busy_threads():
     assert not is_on()
 
 
-NOTHING_LEFT = """
-import sys, threading, time, torch, torch_pad_ext as tpe
+def test_allow_winograd_blocks_of_two_threads_may_overlap():
+    layer, x = tpe.Conv2d(64, 64, 3), torch.randn(1, 64, 48, 48)
+    first, second = tpe.allow_winograd(False), []
+    first.__enter__()
+    in_a_thread(lambda: second.append(tpe.allow_winograd(False)) or second[0].__enter__())
+    first.__exit__()
+    assert tpe.explain(layer, x).algorithm != "winograd"
+    second[0].__exit__()
+    assert tpe.explain(layer, x).algorithm == "winograd"
 
-def tables():
-    names = "convolution", "convolution_backward", "reflection_pad2d", "replication_pad1d_backward"
-    return [torch._C._dispatch_dump(f"aten::{name}") for name in names]
+
+def test_no_python_runs_beneath_stocks_operators():
+    """Ctrl-C there would come out as another error."""
+    x = torch.randn(2, 9, 9, 8).movedim(-1, 1)
+    w, geometry, frames = torch.randn(8, 1, 3, 3), ([1], [1], [1], False, [0], 8), []
+    backward = torch.ops.aten.convolution_backward.default
+    ran()
+    with tpe.enable(), forced():
+        sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code))
+        try:
+            torch.convolution(x, w, None, *geometry)
+            backward(x, x, w, None, *geometry, [True, True, False])
+            torch.convolution(x.long(), w.long(), None, *geometry)
+        finally:
+            sys.setprofile(None)
+    assert ran() and [code.co_name for code in frames] == ["__call__"]
+
+
+UNHARMED = """
+import os, sys, threading, torch
+
+def table():
+    return [*map(torch._C._dispatch_dump, ["aten::convolution", "aten::reflection_pad2d"])]
 
 def use():
-    torch.nn.functional.pad(torch.ones(1, 1, 3), (1, 1), "reflect")
+    x = torch.nn.functional.pad(torch.ones(1, 1, 3, 3), (1, 1, 1, 1), "reflect")
+    assert (torch.nn.functional.conv2d(x, torch.ones(1, 1, 3, 3)) == 9).all()
 
-before = tables()
-assert "enable.cpp" not in "".join(before)
-with tpe.enable():
-    assert all(now != then for now, then in zip(tables(), before))
-    use()
-assert tables() == before
+assert "torch_pad_ext" not in sys.modules
+before = table()
+import torch_pad_ext as tpe
+assert table() == before and not tpe.is_enabled()
 
-# A thread that has used the kernels keeps them in the table, idle, for as long as it lives.
-used, done = threading.Event(), threading.Event()
-thread = threading.Thread(target=lambda: (use(), used.set(), done.wait()))
 with tpe.enable():
-    thread.start()
-    used.wait()
-torch.ops._torch_pad_ext.pads_run()
-use()
-kept = tables() != before and not torch.ops._torch_pad_ext.pads_run()
-done.set()
-thread.join()
-assert kept
-while tables() != before:  # `join` may return just before the thread's own data is destroyed.
-    tpe.disable()
+    registered = table()
+assert all(now != then for now, then in zip(registered, before)) and table() == registered
 assert "torch._dynamo" not in sys.modules
+
+# The Python dispatcher keeps the kernels that it has met.
+from torch._dispatch.python import enable_python_dispatcher
+for switch in tpe.enable, tpe.disable, tpe.enable:
+    with switch(), enable_python_dispatcher():
+        use()
+    with enable_python_dispatcher():
+        use()
+
+def switch_until(done):
+    while not done.is_set():
+        with tpe.enable(), tpe.allow_winograd(False):
+            use()
+
+if hasattr(os, "fork"):
+    import signal, warnings
+    warnings.filterwarnings("ignore", ".*multi-threaded")
+    torch.set_num_threads(1)
+    done = threading.Event()
+    thread = threading.Thread(target=switch_until, args=[done])
+    thread.start()
+    try:
+        for _ in range(20):
+            if (child := os.fork()) == 0:
+                signal.alarm(60)
+                tpe.enable(), tpe.allow_winograd(True), use()
+                os._exit(not tpe.is_enabled())
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        done.set()
 """
 
 
-def test_nothing_is_left_or_printed():
-    result = python("-W", "error", "-c", NOTHING_LEFT, timeout=300)
+def test_the_process_is_unharmed_and_nothing_is_printed():
+    result = python("-W", "error", "-c", UNHARMED, timeout=300)
     assert (result.returncode, result.stderr) == (0, "")
 
 
-PROGRAM = """
-import sys, torch
+@pytest.mark.parametrize(("value", "first"), [("1", "torch_pad_ext"), ("tune", "torch")])
+def test_the_variable_enables_whichever_is_imported_first(value, first):
+    program = f"""import {first}, torch
 torch.nn.functional.pad(torch.ones(1, 1, 3), (1, 1), "reflect")
-assert torch.ops._torch_pad_ext.pads_run() == 1 and vars(sys.modules["__main__"]) is globals()
-print(__name__, __file__, sys.argv, sys.path[0])
-sys.exit(7)
+print(torch.ops._torch_pad_ext.pads_run(), end=" ")
+from torch_pad_ext._ops import internals, settings
+print(internals.COMPLETE, settings.TUNES.value)"""
+    result = python("-W", "error", "-c", program, env=os.environ | {"TORCH_PAD_EXT": value})
+    assert (result.stdout, result.stderr) == (f"1 True {value == 'tune'}\n", "")
+
+
+def test_a_wrong_variable_is_refused(monkeypatch):
+    monkeypatch.setenv("TORCH_PAD_EXT", "yes")
+    with pytest.raises(ValueError, match="TORCH_PAD_EXT must be 0, 1 or tune, got 'yes'"):
+        follow_environment()
+
+
+PROGRAM = """
+import multiprocessing, os, sys
+assert "torch" not in sys.modules
+os.environ["OMP_NUM_THREADS"] = "1"
+import torch
+torch.nn.functional.pad(torch.ones(1, 1, 3), (1, 1), "reflect")
+assert torch.ops._torch_pad_ext.pads_run() == torch.get_num_threads() == 1
+if __name__ == "__main__":
+    if __spec__ is None:  # The worker runs the lines above.
+        worker = multiprocessing.get_context("spawn").Process()
+        worker.start(), worker.join()
+        assert worker.exitcode == 0
+    print(__file__, sys.argv, sys.path[0], sys.flags.dont_write_bytecode)
+    sys.exit(7)
 """
 
 
@@ -183,21 +257,25 @@ def test_the_runner_starts_a_program_as_python_does(as_module, tmp_path):
     script = tmp_path / "folder" / "program.py"
     script.parent.mkdir()
     script.write_text(PROGRAM)
+    runner = ["-B", "-m", "torch_pad_ext"] if as_module else ["-Bmtorch_pad_ext"]
     program = ["-m", "folder.program"] if as_module else ["folder/program.py"]
-    result = python("-m", "torch_pad_ext", *program, "-h", "a b", cwd=tmp_path)
+    result = python(*runner, *program, "-h", "a b", cwd=tmp_path)
     name, first = (str(script), tmp_path) if as_module else (program[0], script.parent)
     assert (result.returncode, result.stderr) == (7, "")
-    assert result.stdout == f"__main__ {script} {[name, '-h', 'a b']} {first}\n"
+    assert result.stdout == f"{script} {[name, '-h', 'a b']} {first} 1\n"
 
 
 @pytest.mark.parametrize(
     "arguments, message",
-    [(["no.py"], "can't open file 'no.py'"), (["-m"], "needs a module"), (["-x"], "option '-x'")],
+    [
+        (["no.py"], "can't open file 'no.py'"),
+        (["-m"], "needs a module"),
+        (["-x"], "option '-x'"),
+        ([__file__], "AUTOLOAD must be 1"),
+    ],
 )
 def test_the_runner_refuses(arguments, message, monkeypatch, capsys):
-    from torch_pad_ext.__main__ import main
-
-    monkeypatch.setattr(sys, "argv", ["torch_pad_ext", *arguments])
+    monkeypatch.setenv("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     with pytest.raises(SystemExit, match="2"):
-        main()
-    assert message in capsys.readouterr().err and not is_on()
+        launch(arguments, [])
+    assert message in capsys.readouterr().err

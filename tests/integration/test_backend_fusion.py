@@ -22,7 +22,7 @@ from torch import nn
 from torch._inductor.utils import run_and_get_code
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops import packed
+from torch_pad_ext._ops import select
 from torch_pad_ext._rewrite.compile import calls, choice, writes
 from torch_pad_ext._spec.geometry import PaddedGeometry
 
@@ -307,7 +307,7 @@ def test_the_operators_own_chooser_decides(channels, length, groups, monkeypatch
     monkeypatch.undo()
     x, w = torch.randn(2, channels, length), torch.randn(channels, channels // groups, 3) / 8
     geometry = PaddedGeometry([1], [1], [1], [1], groups, [0], "")
-    on_aten = packed.explain(x, w, None, geometry).algorithm == "aten"
+    on_aten = select.choice(x, w, None, geometry).name == "aten"
     rewritten = Rewritten(lambda x, w: conv(x, w, groups=groups))
     torch.testing.assert_close(rewritten.run(x, w), conv(x, w, groups=groups), rtol=0, atol=1e-4)
     assert rewritten.calls() == ["conv" if on_aten else CONV]

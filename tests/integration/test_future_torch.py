@@ -91,7 +91,7 @@ def test_this_torch_has_every_name():
 
 
 def test_every_private_name_in_the_package_is_its_own_or_looked_up():
-    own = {"_replace", "_fields", "_asdict", "_current_frames", "_torch_pad_ext"}
+    own = {"_replace", "_fields", "_asdict", "_torch_pad_ext"}
     for node in NODES:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             own.add(node.name)

@@ -13,7 +13,7 @@ from cases import LAST, layer, suited
 from forcing import AVAILABLE, OPS, PIECES, PRIVATE, forced, operators_of, run_by, traced
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.packed import ALGORITHMS, INSTRUCTION_SETS
+from torch_pad_ext._ops.select import ALGORITHMS, INSTRUCTION_SETS, Choice
 
 # F(3, 2) on one axis and on two. Its matrices hold only halves, so it is exact on whole numbers.
 EXACT_FORMS = 0, 1
@@ -21,7 +21,7 @@ EXACT_FORMS = 0, 1
 
 def algorithm_of(case):
     x, w, _, _ = case.tensors()
-    return ALGORITHMS[PRIVATE.explain(x, w, None, True, case.output_size, *case.geometry)[0]]
+    return Choice.read(PRIVATE.explain(x, w, None, True, case.output_size, *case.geometry)).name
 
 
 # Each needs several tiles, the last of them short, and most need several blocks of channels.
@@ -226,7 +226,9 @@ def test_scratch_does_not_grow_with_the_input(case, instruction_set):
         output = tuple(factor * length for length in case.output_size)
         x = torch.zeros(()).expand(case.batch, w.shape[0], *size)
         with forced(instruction_set=instruction_set, threads=2):
-            scratch = PRIVATE.explain(x, w, None, True, output, *case.geometry)[2]
+            scratch = Choice.read(
+                PRIVATE.explain(x, w, None, True, output, *case.geometry)
+            ).scratch_bytes
         assert scratch <= 2 * 3 * 2**20 + 9 * w.nbytes
 
 

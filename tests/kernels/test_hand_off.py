@@ -9,6 +9,7 @@ from enabled import PRIVATE, assert_same, forced, ran
 from torch.nn import functional as F
 
 import torch_pad_ext as tpe
+from torch_pad_ext._ops.select import Choice
 from torch_pad_ext._ops.shortcuts import forget
 
 OPS = torch.ops.torch_pad_ext
@@ -71,25 +72,15 @@ def check(seed):
     ran()
     with forced("aten"), tpe.enable() if seed % 8 == 0 else contextlib.nullcontext():
         assert_same(results(), expected, f"seed {seed}")
-        handed = PRIVATE.explain(x, w, None, transposed, *geometry)[0] == -1
+        handed = Choice.read(PRIVATE.explain(x, w, None, transposed, *geometry)).name == "aten"
         assert handed == (not ran())
         assert_same(gradients(), expected_gradients, f"gradients of seed {seed}")
-        # Stock's weight gradients of these can be wrong.
-        strided_pointwise = max(kernel) == 1 < max(stride)
-        wide_volume = rank == 3 and any(
-            2 * before > (k - 1) * d + 1
-            for before, k, d in zip(offset, kernel, dilation, strict=True)
-        )
-        # On these only one pass can trip stock, and the layouts decide whether it does.
-        one_channel = (outputs if transposed else inputs) == 1 < stride[-1]
-        if not any(modes) and not one_channel:
-            assert (handed and not strided_pointwise and not wide_volume) == (not ran()), seed
     assert torch.equal(x, kept)
     return handed
 
 
 def test_random_layers():
-    assert 200 < sum(check(seed) for seed in range(500)) < 500
+    assert 200 < sum(check(seed) for seed in range(750)) < 750
 
 
 @pytest.mark.parametrize("mode", ["zeros", "reflect"])
@@ -167,13 +158,20 @@ def test_matrix_units_leave_depthwise_layers_ours_and_reach_frozen_ones():
         assert tpe.explain(frozen, x).algorithm != "aten"
 
 
-def test_dot_products_take_the_dense_bfloat16_layers_that_winograd_cannot_help():
-    x = torch.randn(4, 256, 32, 32, dtype=torch.bfloat16).to(memory_format=torch.channels_last)
-    pointwise, depthwise = tpe.Conv2d(256, 256, 1), tpe.Conv2d(256, 256, 3, groups=256)
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: tpe.Conv2d(960, 320, 1), (8, 960, 7, 7)),
+        (lambda: tpe.Conv2d(3, 64, 7, 2, 3), (1, 3, 224, 224)),
+    ],
+    ids=["pointwise", "stem"],
+)
+def test_dot_products_take_the_bfloat16_layers_on_which_we_are_not_far_ahead(make, shape):
+    layer = make().bfloat16()
+    x = torch.empty(shape, dtype=torch.bfloat16, memory_format=torch.channels_last)
     for units in NONE, DOT_PRODUCTS:
         with bfloat16_units(units):
-            assert (tpe.explain(pointwise.bfloat16(), x).algorithm == "aten") == (units != NONE)
-            assert tpe.explain(depthwise.bfloat16(), x).algorithm != "aten"
+            assert (tpe.explain(layer, x).algorithm == "aten") == (units != NONE)
 
 
 @pytest.mark.parametrize("stride", [2**14, 2**20])

@@ -13,7 +13,7 @@ import torch
 from cases import ConvCase
 from forcing import OPS, PIECES, forced, run_by, traced
 
-from torch_pad_ext._ops.packed import ALGORITHMS
+from torch_pad_ext._ops.select import ALGORITHMS
 
 VALUES = [math.nan], [math.inf], [math.inf, -math.inf], [math.inf, -math.inf, math.nan]
 

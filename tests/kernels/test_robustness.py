@@ -16,6 +16,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
+from forcing import forced
 
 import torch_pad_ext as tpe
 
@@ -253,13 +254,25 @@ def test_the_thread_count_changes_no_bit_of_a_pad_or_its_gradient(layout, reques
         torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=0, atol=0)
 
 
+def work_by_hand(index):
+    """Torch refuses a backward pass in a fork once a build with CUDA has made one in the parent."""
+    generator = torch.Generator().manual_seed(index)
+    x = torch.randn(1, 24, 200 + 37 * index, generator=generator)
+    w, geometry = torch.randn(24, 20, 4, generator=generator), ([2], [0], [1], 1, [0])
+    padded = tpe.pad(x, (3, 3), "symmetric")
+    y = tpe.conv_transpose(padded, w, stride=2)
+    dx = OPS.pad_adjoint(OPS.conv(y, w, padded.shape[2:], *geometry), [3, 3], [2])
+    dw, db = OPS.conv_weight(padded, y, True, [4], *geometry)
+    return torch.cat([t.flatten() for t in (y, dx, dw, db)])
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
 def test_forked_loader_workers_get_the_same_bits():
-    expected = [work(index) for index in range(8)]  # The parent's thread pool is now running.
-    loader = torch.utils.data.DataLoader(
-        range(8), None, num_workers=2, collate_fn=work, multiprocessing_context="fork", timeout=120
-    )
-    assert all(torch.equal(a, b) for a, b in zip(loader, expected, strict=True))
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
+    loader = torch.utils.data.DataLoader(range(8), None, collate_fn=work_by_hand, **options)
+    with forced():  # Stock's bits may depend on the threads, of which a worker has one.
+        expected = [*map(work_by_hand, range(8))]  # The parent's thread pool is now running.
+        assert all(torch.equal(a, b) for a, b in zip(loader, expected, strict=True))
 
 
 @pytest.mark.skipif(SANITIZED or sys.platform != "linux", reason="reads Linux's resident size")

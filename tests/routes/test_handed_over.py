@@ -11,7 +11,7 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.shortcuts import our_kernels
+from torch_pad_ext._ops.settings import OURS, force
 
 REFLECTING = partial(tpe.Conv1d, 8, 8, 3, padding=1, padding_mode="reflect")
 each_layer = pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def signal():
 def test_a_factor_that_no_gradient_reads_may_be_overwritten(make, trained):
     layer, x = make().requires_grad_(False), signal().detach()
     leaf = (x if trained == "input" else getattr(layer, trained)).requires_grad_()
-    with our_kernels():
+    with force(OURS):
         expected = torch.autograd.grad(layer(x).sum(), leaf)
     with forced("aten"):
         output = layer(x)

@@ -17,7 +17,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.shortcuts import our_kernels
+from torch_pad_ext._ops.settings import OURS, force
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -216,7 +216,7 @@ def test_which_convolutions_our_cuda_kernels_take():
         with torch.backends.cudnn.flags(enabled=False):
             assert takes(make(groups=1), small)
             assert not takes(make(stride=2, dilation=2), small)
-        with our_kernels():
+        with force(OURS):
             assert takes(make(groups=1, stride=2, dilation=2), small, torch.float16)
     assert not takes(plain(), large, trains=True) and takes(transposed(), large, trains=True)
     assert not takes(plain(padding_mode="zeros"), large) and not takes(plain(padding=200), large)
@@ -232,7 +232,7 @@ def test_which_pads_our_cuda_kernels_take():
     assert takes(tpe.PadNd({-1: (1, 1)}, "reflect"), shape, **last)
     assert takes(tpe.CircularPad2d(1), shape) and takes(tpe.SymmetricPad2d(1), shape)
     assert takes(tpe.ReflectionPad2d(5), shape) and takes(tpe.ReflectionPad1d(1), (2**16, 1, 2))
-    with our_kernels():
+    with force(OURS):
         assert takes(tpe.ZeroPad2d(1), shape)
 
 

@@ -14,6 +14,7 @@ from torch import nn
 
 import torch_pad_ext as tpe
 from torch_pad_ext._ops import shortcuts
+from torch_pad_ext._ops.settings import OURS, force
 
 
 def test_a_repeated_call_is_planned_once(monkeypatch):
@@ -101,7 +102,7 @@ def test_the_table_is_bounded(monkeypatch):
 def test_which_cpu_pads_go_to_stock(shape, mode, trains, in_stock, layout):
     x = torch.randn(shape).contiguous(memory_format=layout).requires_grad_(trains)
     layer = tpe.PadNd({-1: (1, 2), -2: (0, 1)}, mode)
-    with shortcuts.our_kernels():
+    with force(OURS):
         expected, names = called(layer, x)
     assert names == ["pad"]
     actual, names = called(layer, x)
@@ -130,7 +131,9 @@ def test_a_handed_over_call_is_stocks_own_with_our_layout(rank):
             with forced("aten"):
                 actual, names = called(function, input, w)
                 grad = torch.autograd.grad(actual.square().sum(), x)
-            assert "convolution" in names and not ran()
+            # A tensor with unusual strides goes to stock inside our operator, which copies it.
+            is_usual = input.is_contiguous() or (rank > 1 and input is x)
+            assert ("convolution" in names) == is_usual and not ran()
             torch.testing.assert_close(actual, expected, check_stride=True, rtol=1e-4, atol=1e-4)
             wanted = torch.autograd.grad(expected.square().sum(), x)
             torch.testing.assert_close(grad, wanted, rtol=1e-4, atol=1e-2)
@@ -155,19 +158,18 @@ def test_a_brief_dense_layer_trains_in_stock():
         (tpe.Conv1d(64, 64, 7), torch.randn(1, 64, 4000)),
     ]:
         assert called(layer, input)[1] == ["padded_conv"]
-    with forced("phase_gemm"), shortcuts.our_kernels():
+    with forced("phase_gemm"):
         assert "padded_conv" in called(dense, x)[1]
 
 
-def test_a_frozen_layer_calls_stock_itself_and_then_comes_back():
+def test_a_frozen_layer_follows_the_selector():
     layer, x = tpe.freeze(nn.Conv2d(8, 8, 3, padding=1)), torch.randn(1, 8, 9, 9)
     expected = F.conv2d(x, layer.weight, layer.bias, padding=1)
-    for maker, name in ("aten", "convolution"), ("direct", "fused_conv"), ("aten", "convolution"):
-        with forced(maker):
-            layer(x)
-            output, names = called(layer, x)
-        assert names == [name]
-        torch.testing.assert_close(output, expected)
+    ran()
+    for candidate in "aten", "direct", "aten":
+        with forced(candidate), torch.no_grad():
+            torch.testing.assert_close(layer(x), expected)
+        assert ran() == {candidate} - {"aten"}
 
 
 def test_a_freed_storage_raises_in_a_call_that_stock_has_made_before():

@@ -1,12 +1,10 @@
 """Runs a call with stock's kernels and with `enable()`'s, and compares all that can be seen."""
 
-import contextlib
-
 import torch
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.packed import ALGORITHMS
-from torch_pad_ext._ops.shortcuts import forget
+from torch_pad_ext._ops.select import ALGORITHMS
+from torch_pad_ext._ops.settings import force
 
 PRIVATE = torch.ops._torch_pad_ext
 TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-11, torch.bfloat16: 4e-2, torch.float16: 1e-2}
@@ -19,19 +17,9 @@ def ran():
     return names | ({"copy"} if PRIVATE.pads_run() else set())
 
 
-@contextlib.contextmanager
 def forced(algorithm="direct"):
     """Sends calls of any size to our kernels, or with "aten" to stock's."""
-    if algorithm == "aten":
-        PRIVATE.force_stock()
-    else:
-        PRIVATE.force(-1, ALGORITHMS.index(algorithm))
-    forget()
-    try:
-        yield
-    finally:
-        PRIVATE.force(-1, -1)
-        forget()
+    return force(algorithm)
 
 
 def outcome(call):

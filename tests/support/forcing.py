@@ -5,11 +5,11 @@ import contextlib
 import families
 import torch
 
-from torch_pad_ext._ops.packed import ALGORITHMS, INSTRUCTION_SETS
-from torch_pad_ext._ops.shortcuts import our_kernels
+from torch_pad_ext._ops.select import ALGORITHMS, INSTRUCTION_SETS
+from torch_pad_ext._ops.settings import OURS, force
 
 OPS, PRIVATE = torch.ops.torch_pad_ext, torch.ops._torch_pad_ext
-AVAILABLE = INSTRUCTION_SETS[: PRIVATE.force(-1, -1) + 1]
+AVAILABLE = INSTRUCTION_SETS[: PRIVATE.force_instruction_set(-1) + 1]
 # Each row of csrc/cpu/simd/toom_cook.h, on one axis and then on two.
 FORMS = range(PRIVATE.force_scheme(-1))
 # The polyphase algorithms' form that stages a dilated layer's source in pieces.
@@ -19,17 +19,16 @@ PIECES = 2
 @contextlib.contextmanager
 def forced(algorithm=None, instruction_set=None, threads=None, form=-1):
     before = torch.get_num_threads()
-    PRIVATE.force(
-        INSTRUCTION_SETS.index(instruction_set) if instruction_set else -1,
-        ALGORITHMS.index(algorithm) if algorithm else -1,
+    PRIVATE.force_instruction_set(
+        INSTRUCTION_SETS.index(instruction_set) if instruction_set else -1
     )
     PRIVATE.force_scheme(form)
     torch.set_num_threads(threads or before)
     try:
-        with our_kernels():
+        with force(algorithm or OURS):
             yield
     finally:
-        PRIVATE.force(-1, -1)
+        PRIVATE.force_instruction_set(-1)
         PRIVATE.force_scheme(-1)
         torch.set_num_threads(before)
 

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._ops import cpu, internals, packed, plans, route, shortcuts
-from .._ops.shortcuts import Plan
+from .._ops import internals, packed, route, shortcuts
 from .._spec.geometry import Geometry, PaddedGeometry
 from .._spec.operands import arguments_for
 from .packing import Packing
@@ -23,17 +22,6 @@ class Call(NamedTuple):
     data: Tensor | None
     geometry: Any
     arguments: Any
-    in_stock: Plan | None  # Stock's own call, where that is faster and needs no pad.
-
-
-def _in_stock(input: Tensor, call: Call) -> Plan | None:
-    weight, data, geometry, (transposed, arguments), _ = call
-    with internals.without_modes():
-        if any(geometry.modes) or not cpu.leaves_convolution(
-            input, weight, None, transposed, arguments, data
-        ):
-            return None
-        return plans.handed_over(input, weight, geometry, is_layer=True)
 
 
 class Frozen(nn.Module):
@@ -87,8 +75,6 @@ class Frozen(nn.Module):
             return self._new_call(input, weight, geometry)
         if call is None or not packing.is_current():
             call, calls = self._new_call(input, weight, geometry), self._packing.calls
-            if call is not None and geometry is None and internals.is_plain_eager((input, bias)):
-                call = call._replace(in_stock=_in_stock(input, call))
             if len(calls) >= _REMEMBERED:
                 calls.clear()
             calls[key] = call
@@ -100,15 +86,13 @@ class Frozen(nn.Module):
                 return None
             geometry = self._own_geometry(weight)
         arguments = arguments_for(input, weight, geometry)
-        return Call(weight, self._packed(weight, geometry), geometry, arguments, None)
+        return Call(weight, self._packed(weight, geometry), geometry, arguments)
 
     def _fused(
         self, input: Tensor, bias: Any, call: Call, affine: Tensor | None, slope: float
     ) -> Tensor:
         """`self(input)`, then a scale and a shift for each channel, then a leaky ReLU."""
-        weight, data, geometry, arguments, in_stock = call
-        if in_stock is not None and affine is None and slope == 1.0:
-            return in_stock(input, weight, bias)
+        weight, data, geometry, arguments = call
         output = packed.convolve(input, weight, bias, data, arguments, affine, slope)
         return (
             output if len(geometry.stride) == 1 else self._laid_out(output, input, weight, geometry)

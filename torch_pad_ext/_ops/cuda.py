@@ -13,7 +13,7 @@ from .._reference.stock_pad import COMMON_DTYPES, has_gradient, usable_call
 from .._spec.geometry import CONSTANT, REPLICATE, Geometry, PaddedGeometry
 from .._spec.layout import is_channels_last
 from .._spec.symbolic import is_static
-from . import library, shortcuts, unlaunchable  # noqa: F401 (the first loads the CUDA library)
+from . import library, settings, unlaunchable  # noqa: F401 (the first loads the CUDA library)
 
 # Below this many input elements a layer's time is the host's, where stock's autograd is ahead.
 LARGE = 2**21
@@ -32,7 +32,7 @@ def has_kernels(input: Tensor) -> bool:
 
 def takes_pad(input: Tensor, widths: list[int], modes: list[int], keeps_layout: bool) -> bool:
     """`keeps_layout` says whether a channels-last input must give a channels-last result."""
-    if shortcuts.forced or not (input.dtype in COMMON_DTYPES or input.dtype is torch.bool):
+    if settings.forces_ours() or not (input.dtype in COMMON_DTYPES or input.dtype is torch.bool):
         return True
     stocks, mode = usable_call(input, widths, modes)
     if not mode:
@@ -52,7 +52,7 @@ def takes_pad(input: Tensor, widths: list[int], modes: list[int], keeps_layout: 
 
 def may_take(input: Tensor, weight: Tensor, geometry: Geometry | PaddedGeometry) -> bool:
     """The part of `takes_convolution` that follows from the shapes."""
-    if shortcuts.forced or weight.dim() > 5:  # Stock has no such rank.
+    if settings.forces_ours() or weight.dim() > 5:  # Stock has no such rank.
         return True
     if not torch.backends.cudnn.enabled:  # Stock would unfold each sample into a buffer.
         return _has_tuned_kernel(input, geometry)
@@ -65,7 +65,7 @@ def may_take(input: Tensor, weight: Tensor, geometry: Geometry | PaddedGeometry)
 def takes_convolution(input: Tensor, weight: Tensor, geometry: Geometry | PaddedGeometry) -> bool:
     if not may_take(input, weight, geometry):
         return False
-    if shortcuts.forced or weight.dim() > 5 or not torch.backends.cudnn.enabled:
+    if settings.forces_ours() or weight.dim() > 5 or not torch.backends.cudnn.enabled:
         return True
     # A depthwise layer has no matrix for TF32, but cuDNN has kernels for half and channels-last.
     is_half = input.dtype.itemsize < 4 or torch.is_autocast_enabled(input.device.type)

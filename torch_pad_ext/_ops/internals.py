@@ -6,7 +6,6 @@ substitute.
 """
 
 import copy
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -71,9 +70,6 @@ _is_fwd_grad_enabled = find("torch._C:_is_fwd_grad_enabled")
 _call_boxed = find("torch._C:_dispatch_call_boxed")
 _select_conv_backend = find("torch._C:_select_conv_backend")
 _conv_backend_format = find("torch._C:_conv_determine_backend_memory_format")
-_ONEDNN = find("torch._C:_ConvBackend.Mkldnn")
-_ONEDNN_EMPTY = find("torch._C:_ConvBackend.MkldnnEmpty")
-_KeySet, _CPU_KEY = find("torch._C:DispatchKeySet"), find("torch._C:DispatchKey.CPU")
 _set_strategy = find("torch._C:_dynamo.eval_frame.set_code_exec_strategy")
 _Strategy = find("torch._C:_dynamo.eval_frame._FrameExecStrategy")
 _SKIP = find("torch._C:_dynamo.eval_frame._FrameAction.SKIP")
@@ -107,7 +103,6 @@ if not COMPLETE:
 
 # Fake and functional tensors stand in for plain ones while torch traces a program.
 PLAIN_TYPES = frozenset({Tensor, _Parameter, FakeTensor, _FunctionalTensor} if COMPLETE else ())
-CPU_KEYS = _KeySet(_CPU_KEY) if COMPLETE else None
 
 
 def is_recording() -> bool:
@@ -294,18 +289,6 @@ def stock_conv_format(input: Tensor, weight: Tensor, *arguments: Any) -> torch.m
     """The layout of `torch.convolution(input, weight, None, *arguments)`, without running it."""
     backend = _select_conv_backend(input, weight, None, *arguments)
     return _conv_backend_format(input, weight, backend)
-
-
-def stock_uses_onednn(input: Tensor, weight: Tensor, *arguments: Any) -> bool:
-    """Whether `torch.convolution(input, weight, None, *arguments)` would run in oneDNN."""
-    backend = _select_conv_backend(input, weight, None, *arguments)
-    # The transposed kernel lies between these two, and has no name in Python.
-    return _ONEDNN.value <= backend.value < _ONEDNN_EMPTY.value
-
-
-def has_other_threads() -> bool:
-    """Whether another thread is running Python code, be it one that `threading` does not know."""
-    return len(sys._current_frames()) > 1
 
 
 def schema(op: Operator) -> torch.FunctionSchema:

@@ -1,13 +1,12 @@
-"""The private operators that pack a weight ahead of time, and that use and explain the result."""
+"""The private operators that pack a weight ahead of time, and that use the result."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._spec import checks
 from .._spec.geometry import Geometry, PaddedGeometry
-from .._spec.operands import arguments_for
 from . import fakes, internals
 from .internals import PLAIN_TYPES
 
@@ -19,16 +18,6 @@ _registry = torch.library.Library("_torch_pad_ext", "IMPL")
 _registry.impl(fused_conv, torch.library.fallthrough_kernel, "Autograd")
 
 AnyGeometry = Geometry | PaddedGeometry
-
-ALGORITHMS = tuple(bytes(_ops.algorithm_names()).decode().split())
-# In the order of csrc/cpu/runtime/instruction_set.h.
-INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
-
-
-class Explanation(NamedTuple):
-    algorithm: str
-    instruction_set: str
-    scratch_bytes: int | None
 
 
 @torch.library.register_fake(fused_conv)
@@ -84,21 +73,3 @@ def scale_and_shift(mean: Tensor, variance: Tensor, weight: Any, bias: Any, eps:
         scale = scale * weight
     shift = -mean * scale if bias is None else torch.addcmul(bias, mean, scale, value=-1)
     return torch.stack([scale, shift])
-
-
-def explain(
-    input: Tensor, weight: Tensor, packed: Tensor | None, geometry: AnyGeometry
-) -> Explanation:
-    transposed, arguments = arguments_for(input, weight, geometry)
-    algorithm, code, scratch, _ = _ops.explain(
-        input.detach(), weight.detach(), packed, transposed, *arguments
-    )
-    if algorithm < 0:  # The call is handed to stock.
-        return Explanation("aten", "aten", None)
-    return Explanation(ALGORITHMS[algorithm], INSTRUCTION_SETS[code], scratch)
-
-
-def instruction_set() -> str:
-    """The one that the CPU kernels use."""
-    one = torch.ones(1, 1, 1, dtype=torch.float32, device="cpu")
-    return explain(one, one, None, Geometry([1], [0], [0], [1], 1, [0])).instruction_set

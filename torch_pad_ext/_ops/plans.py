@@ -20,7 +20,7 @@ from .._spec.geometry import (
 )
 from .._spec.layout import memory_format
 from .._spec.operands import arguments_for
-from . import choice, cpu, cuda, internals
+from . import cuda, internals, select
 from .autocast import lowered
 from .autograd import ConvTranspose, Pad, PaddedConv, call, call_eager
 from .shortcuts import ByShape, Plan
@@ -63,10 +63,10 @@ def pad(
     keeps_layout: bool = True,
     may_save: bool = False,
 ) -> Plan:
-    """Without `keeps_layout`, the result may have stock's layout. `cpu` explains `may_save`."""
+    """Without `keeps_layout`, the result may have stock's layout. `select` passes `may_save` on."""
     widths, modes = list(widths), list(modes)
     checks.pad_lists(input.dim(), widths, modes)
-    if choice.runs_our_pad(input, widths, modes, keeps_layout, may_save):
+    if select.runs_our_pad(input, widths, modes, keeps_layout, may_save):
         return _in_operator(Pad, (widths, modes, *fill), input)
     stocks, mode = stock_pad.usable_call(input, widths, modes)
     # A call with a new shape pays for this plan, so what stock checks as well is left to it.
@@ -148,8 +148,8 @@ def convolution(
     if input.dim() not in (weight.dim(), weight.dim() - 1) or input.layout != torch.strided:
         return None
     if not (
-        choice.keeps_to_our_operator(input)
-        or choice.runs_our_kernels(input, weight, bias, geometry)
+        select.keeps_to_our_operator(input)
+        or select.runs_our_kernels(input, weight, bias, geometry)
     ):
         found = _in_stock(input, weight, geometry, is_layer)
         if found is not None and cuda.has_kernels(input) and cuda.may_take(input, weight, geometry):
@@ -162,15 +162,16 @@ def convolution(
     with internals.without_modes():
         batch = input if input.dim() == weight.dim() else input.unsqueeze(0)
         transposed, arguments = arguments_for(batch, weight, geometry)
-        if input.is_cpu and cpu.leaves_convolution(batch, weight, bias, transposed, arguments):
-            run = handed_over(input, weight, geometry, is_layer)
-            if run is not None:
-                return Convolution(run, True)
-    function = ConvTranspose if transposed else PaddedConv
-    run = _in_operator(function, arguments, input, weight, bias)
-    if not input.is_meta and torch.is_autocast_enabled(input.device.type):
-        run = partial(_autocast, run, input.device.type)
-    return Convolution(run if batch is input else partial(_unbatched, run), False)
+    if step := select.stock_step(batch, weight, transposed, arguments):
+        checks.forward_shape(transposed, batch, weight, bias, *arguments)
+        run = _stock_step(batch, weight, geometry, step, is_layer)
+    else:
+        run = _in_operator(
+            ConvTranspose if transposed else PaddedConv, arguments, input, weight, bias
+        )
+        if not input.is_meta and torch.is_autocast_enabled(input.device.type):
+            run = partial(_autocast, run, input.device.type)
+    return Convolution(run if batch is input else partial(_unbatched, run), step is not None)
 
 
 def _autocast(run: Plan, device_type: str, *tensors: Any) -> Tensor:
@@ -183,29 +184,36 @@ def _unbatched(run: Plan, input: Tensor, weight: Tensor, bias: Tensor | None) ->
     return run(input.unsqueeze(0), weight, bias).squeeze(0)
 
 
-def handed_over(
-    input: Tensor, weight: Tensor, geometry: AnyGeometry, is_layer: bool
-) -> Plan | None:
-    """Stock's call in the place of a CPU kernel, with its layout.
+def _padded_stock(
+    geometry: AnyGeometry, padding: list[int], output_padding: list[int], padded: Plan | None
+) -> Plan:
+    """Stock's convolution, after a pad if there is one."""
+    stride, _, _, dilation, groups = geometry[:5]
+    function: Callable[..., Tensor]
+    lists: tuple[Any, ...]
+    if isinstance(geometry, Geometry):
+        function = stock.TRANSPOSED[len(stride) - 1]
+        lists = stride, padding, output_padding, groups, dilation
+    else:
+        function, lists = stock.PLAIN[len(stride) - 1], (stride, padding, dilation, groups)
+    if padded is None:
+        return lambda input, weight, bias: function(input, weight, bias, *lists)
+    return lambda input, weight, bias: function(padded(input), weight, bias, *lists)
 
-    A layer's result has stock's layout instead of channels-last.
-    """
-    if input.dim() < weight.dim() and not is_layer:
-        batched = handed_over(input.unsqueeze(0), weight, geometry, is_layer)
-        return None if batched is None else partial(_unbatched, batched)
-    found = _in_stock(input, weight, geometry, is_layer)
-    if found is None:
-        return None
-    convolve, casts, is_grad_enabled = (
-        found.run,
-        torch.is_autocast_enabled("cpu"),
-        torch.is_grad_enabled,
-    )
-    format = memory_format(input if input.dim() == weight.dim() else input.unsqueeze(0), weight)
-    is_contiguous = format == torch.contiguous_format
+
+def _stock_step(
+    input: Tensor, weight: Tensor, geometry: AnyGeometry, step: select.StockStep, is_layer: bool
+) -> Plan:
+    """On the CPU. A layer's result has stock's layout instead of channels-last."""
+    padded, modes = None, geometry.modes[::-1]
+    if step.widths or any(modes):  # With a mode, the caller counts on a copy.
+        padded = pad(input, step.widths or [0, 0] * len(modes), modes, may_save=True)
+    convolve = _padded_stock(geometry, step.padding, step.output_padding, padded)
+    casts, format = torch.is_autocast_enabled("cpu"), memory_format(input, weight)
+    lays_out = format != torch.contiguous_format and not is_layer
 
     def run(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        # A plan's key has neither the weight's device nor the bias. Stock takes a meta one, and
+        # A shortcut's key has neither the weight's device nor the bias. Stock takes a meta one, and
         # returns uninitialised memory.
         if not weight.is_cpu:
             checks.matches("weight", weight.to(input.dtype), input)
@@ -213,20 +221,16 @@ def handed_over(
             if not (bias.is_cpu and (casts or bias.dtype is input.dtype)):
                 checks.matches("bias", bias.to(input.dtype) if casts else bias, input)
             _allocated("bias", bias)
-            if is_grad_enabled() and not input.requires_grad and bias.requires_grad:
-                # Stock saves both factors for the bias's gradient too, which reads neither.
-                input = _allocated("input", input).clone()
-                weight = _allocated("weight", weight).clone()
         output = convolve(input, weight, bias)
-        return output.contiguous() if is_contiguous else output
+        return output.contiguous(memory_format=format) if lays_out else output
 
-    return run if is_layer or is_contiguous else _laid_out(run, format)
+    return run
 
 
 def _in_stock(
     input: Tensor, weight: Tensor, geometry: AnyGeometry, is_layer: bool
 ) -> Convolution | None:
-    """Stock's convolution, with a pad before it and a crop after it only where it needs them."""
+    """Off the CPU: stock's convolution, with a pad before and a crop after it only if needed."""
     rank = weight.dim() - 2
     shapes = [0, 0, *input.shape[-rank:]], list(weight.shape)
     if isinstance(geometry, Geometry):
@@ -235,10 +239,7 @@ def _in_stock(
         sizes = padded_output_size(*shapes, geometry)
     if rank > 3 or min(*sizes, *shapes[0][2:], *shapes[1]) < 1:
         return None
-    stride, _, _, dilation, groups, modes = geometry[:6]
-    crop: list[int] = []
-    function: Callable[..., Tensor]
-    lists: tuple[Any, ...]
+    modes, crop, extra = geometry.modes[::-1], list[int](), list[int]()
     if isinstance(geometry, Geometry):
         widths, extended = stock.extension(shapes[1][2:], geometry)
         padding, extra, before, after = stock.split_crops(extended, is_portable=False)
@@ -246,28 +247,11 @@ def _in_stock(
             return None
         for first, last in zip(before, after, strict=True):
             crop[:0] = -first, -last
-        function, lists = stock.TRANSPOSED[rank - 1], (stride, padding, extra, groups, dilation)
     else:
         widths, padding = stock.split_widths(*shapes, geometry)
-        if input.is_cpu and any(widths):  # The copy is made anyway, and oneDNN is faster unpadded.
-            widths = [width + padding[-1 - place // 2] for place, width in enumerate(widths)]
-            padding = [0] * rank
-        function, lists = stock.PLAIN[rank - 1], (stride, padding, dilation, groups)
-
-    def convolve(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return function(input, weight, bias, *lists)
-
-    run: Plan = convolve
-    is_by_shape = True
-    if any(modes) or any(widths):
-        modes = modes[::-1]
-        keeps_layout = input.is_cpu or not is_layer
-        padded = pad(input, widths, modes, (), keeps_layout, may_save=True)
-
-        def run(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-            return function(padded(input), weight, bias, *lists)
-
-        is_by_shape = _is_always_stocks(input, widths, modes, keeps_layout)
+    padded = pad(input, widths, modes, (), not is_layer) if any(modes) or any(widths) else None
+    run = _padded_stock(geometry, padding, extra, padded)
+    is_by_shape = padded is None or _is_always_stocks(input, widths, modes, not is_layer)
     return Convolution(partial(_cropped, run, crop) if any(crop) else run, True, is_by_shape)
 
 
@@ -275,7 +259,7 @@ def _is_always_stocks(
     input: Tensor, widths: list[int], modes: list[int], keeps_layout: bool
 ) -> bool:
     """Whether this pad off the CPU is stock's for any strides, with a gradient or without."""
-    if input.is_cpu or torch.are_deterministic_algorithms_enabled():
+    if torch.are_deterministic_algorithms_enabled():
         return False
     _, mode = stock_pad.usable_call(input, widths, modes)
     if mode in ("", "constant") or not cuda.has_kernels(input):

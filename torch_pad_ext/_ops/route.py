@@ -1,7 +1,7 @@
 """Sends a resolved call to our operator, or to stock operators where ours must not appear.
 
 Those are recorded graphs, which have to run without this library, tensor subclasses, which know
-only stock operators, and the calls that `choice` leaves to stock. An eager call on plain tensors
+only stock operators, and the calls that `select` leaves to stock. An eager call on plain tensors
 follows its remembered plan instead.
 """
 
@@ -20,8 +20,8 @@ from .._spec.layout import memory_format
 from .._spec.operands import operator_arguments, padded_arguments
 from . import cuda, plans, shortcuts
 from .autograd import ConvTranspose, Pad, PaddedConv, call
-from .choice import keeps_to_our_operator, runs_our_kernels, runs_our_pad
 from .internals import PLAIN_TYPES, is_recording, is_shallow
+from .select import keeps_to_our_operator, runs_our_kernels, runs_our_pad
 from .shortcuts import Plan, Planned
 
 Fill = tuple[float, float, int | None] | tuple[()]

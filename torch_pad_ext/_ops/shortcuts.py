@@ -4,8 +4,7 @@ A plan is a function of a call's tensors. It is kept under everything that went 
 the other arguments, the tensors' types, layouts and need of gradients, and torch's settings.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from marshal import dumps
 from typing import Any, NamedTuple
 
@@ -43,8 +42,6 @@ _is_deterministic = torch.are_deterministic_algorithms_enabled
 
 # It counts the calls of `forget`, for those who keep notes of their own.
 generation = 0
-# Whether `our_kernels` is in force.
-forced = False
 
 
 def find(
@@ -122,22 +119,7 @@ def _is_literal(value: Any) -> bool:
 
 
 def forget() -> None:
-    """Drops every plan. Whoever changes the choosers' answers must call it."""
+    """Drops every plan. Whoever changes the selector's answers must call it."""
     global generation
     generation += 1
     _plans.clear()
-
-
-@contextlib.contextmanager
-def our_kernels() -> Iterator[None]:
-    """For tests and benchmarks: sends our operators every call that they have a kernel for."""
-    global forced
-    before, forced = forced, True
-    torch.ops._torch_pad_ext.keep_calls(True)
-    forget()
-    try:
-        yield
-    finally:
-        forced = before
-        torch.ops._torch_pad_ext.keep_calls(before)
-        forget()

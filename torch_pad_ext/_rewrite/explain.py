@@ -1,6 +1,6 @@
 """Tells how a layer would run."""
 
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from torch import Tensor, nn
 
@@ -9,9 +9,30 @@ from .._modules import pad
 from .._modules.conv import _Conv
 from .._modules.conv_transpose import _ConvTranspose
 from .._modules.frozen_layers import Frozen
-from .._ops import packed, plans, route
+from .._ops import packed, select
 from .._ops.internals import PLAIN_TYPES, is_real
-from .._ops.packed import Explanation
+from .._spec.operands import arguments_for
+
+
+class _Fields(NamedTuple):
+    algorithm: str
+    instruction_set: str
+    scratch_bytes: int | None
+
+
+class Explanation(_Fields):
+    """It unpacks and compares as its three fields. `chosen_by` is one of `select.BASES`."""
+
+    chosen_by = "rule"
+
+    def by(self, basis: str) -> "Explanation":
+        explained = Explanation(*self)
+        explained.chosen_by = basis
+        return explained
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, chosen_by={self.chosen_by!r})"
+
 
 _PADS = tuple(
     value
@@ -25,8 +46,9 @@ _CUDA = Explanation("cuda", "cuda", None)
 def explain(layer: nn.Module, input: Tensor) -> Explanation:
     """The `algorithm`, `instruction_set` and `scratch_bytes` of `layer(input)`, without running it.
 
-    `layer` is one of our pads or convolutions. "aten" means that PyTorch's own
-    operators do the work. The scratch is for all threads together, and None off the CPU kernels.
+    `layer` is one of our pads or convolutions. "aten" means that PyTorch's own operators do the
+    work. The scratch is for all threads together, and None off the CPU kernels. `chosen_by` is
+    "estimate", "timing", or "rule" where there was nothing to compare.
     """
     if not isinstance(input, Tensor):
         raise TypeError(f"input must be a Tensor, got {type(input).__name__}")
@@ -42,9 +64,9 @@ def explain(layer: nn.Module, input: Tensor) -> Explanation:
     # A layer that has a stock namesake may give the layout of stock's.
     keeps_layout = not isinstance(layer, pad._Reflection | pad._Replication | pad._Circular)
     widths, modes = cast(Any, layer)._operator_lists(input)
-    if not route.runs_our_pad(input, widths, modes, keeps_layout):
+    if not select.runs_our_pad(input, widths, modes, keeps_layout):
         return _STOCK
-    return Explanation("copy", packed.instruction_set(), 0) if input.is_cpu else _CUDA
+    return Explanation("copy", select.instruction_set(), 0) if input.is_cpu else _CUDA
 
 
 def _explain_convolution(layer: Any, input: Tensor) -> Explanation:
@@ -58,7 +80,7 @@ def _explain_convolution(layer: Any, input: Tensor) -> Explanation:
             input = layer._padded(input)
     if input.is_complex():  # It runs as four real products.
         input, weight = input.real, weight.real
-    if input.is_meta or not route.runs_our_kernels(input, weight, None, geometry):
+    if input.is_meta or not select.runs_our_kernels(input, weight, None, geometry):
         return _STOCK
     if input.is_cuda:
         return _CUDA
@@ -66,8 +88,9 @@ def _explain_convolution(layer: Any, input: Tensor) -> Explanation:
     if isinstance(layer, Frozen) and packed.takes(input, weight, None):
         data = layer._packed(weight, geometry)
     elif is_real(input) and is_real(weight):
-        plan = plans.convolution(input, weight, None, geometry)
-        if plan is not None and plan.in_stock:
-            return _STOCK
-    found = packed.explain(input, weight, data, geometry)
-    return _STOCK if found.algorithm == _STOCK.algorithm else found
+        step = select.stock_step(input, weight, *arguments_for(input, weight, geometry))
+        if step is not None:
+            return _STOCK.by(step.chosen_by)
+    found = select.choice(input, weight, data, geometry)
+    ours = Explanation(found.name, select.instruction_set(), found.scratch_bytes)
+    return (_STOCK if found.name == _STOCK.algorithm else ours).by(found.chosen_by)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from .._ops import internals, library, packed
+from .._ops import internals, library, packed, select
 from .._reference import pad as pad_reference
 from .._reference import stock
 from .._spec.geometry import Geometry, PaddedGeometry, output_size
@@ -82,7 +82,7 @@ def _our_convolution(op: Any, args: Any, output: Tensor) -> Operation:
         after = [max(a - b, 0) for a, b in zip(read, input.shape[2:], strict=True)]
         geometry = PaddedGeometry(stride, before, after, dilation, groups, modes, "")
         name, function = "conv", stock.conv  # type: ignore[assignment]
-    algorithm = packed.explain(input, weight, data, geometry).algorithm if input.is_cpu else "cuda"
+    algorithm = select.choice(input, weight, data, geometry).name if input.is_cpu else "cuda"
     return Operation(
         f"{name}{len(size)}d",
         _shapes(input, weight, output),

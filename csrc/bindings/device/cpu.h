@@ -10,6 +10,13 @@
 
 namespace tpe {
 
+// What a frozen layer adds to its forward pass.
+struct Fused {
+  cpu::Packed packed;
+  double input_slope = 1;
+  cpu::Epilogue epilogue;
+};
+
 struct Cpu {
   explicit Cpu(const Tensor& input) : input(input) {}
 
@@ -21,27 +28,9 @@ struct Cpu {
 
   static constexpr auto pad = cpu::pad;
   static constexpr auto pad_adjoint = cpu::pad_adjoint;
-  void convolve(const WeightCall& call);
-  Tensor convolve(const ConvCall& call, cpu::Packed packed = {}, double input_slope = 1,
-                  const cpu::Epilogue& epilogue = {});
+  static Results convolve(const Pass& pass, const Fused& fused = {});
 
   const Tensor& input;
 };
-
-inline Tensor copy_with_layout(const Tensor& tensor, const Layout& layout) {
-  Tensor copy = Cpu(tensor).allocate(layout, dtype_code(tensor));
-  return torch::stable::copy_(copy, tensor);
-}
-
-// A fresh tensor with exactly these strides, on its axes of size 1 too.
-inline Tensor with_layout(const Tensor& fresh, const Layout& layout) {
-  const Layout given = layout_of(fresh);
-  if (given.strides == layout.strides) return fresh;
-  if (!has_strides_of(given, layout)) return copy_with_layout(fresh, layout);
-  AtenTensorHandle handle;
-  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(
-      fresh.get(), layout.rank(), layout.sizes.data(), layout.strides.data(), 0, &handle));
-  return Tensor(handle);
-}
 
 }  // namespace tpe

@@ -1,8 +1,11 @@
 // The kernels that `enable` puts in place of stock's. They change speed and rounding only: a call
 // that is not proved to behave the same goes back to stock.
+//
+// Torch reads its table of kernels without a lock, and keeps copies of the entries. So they are
+// registered once and never removed, and pass every call on while `Settings::enabled` is off.
 #pragma once
 
-#include <string_view>
+#include <atomic>
 
 #include "bindings/tensor.h"
 
@@ -10,20 +13,11 @@ namespace tpe::enable {
 
 using Library = torch::stable::detail::StableLibrary;
 
-void register_convolutions(Library& library);
 void register_pads(Library& library);
-void forget_plans();  // Those that this thread keeps.
 
-// Every kernel starts with this. It returns false while the kernel is only to pass calls on.
-bool enter();
-
-// Why a call is left to stock, or null if it is not.
+// Why a call is left to stock whatever its speed, or null if it is not.
 using Reason = const char*;
 
-// A verdict for Python, as characters, since the stable ABI leaks strings.
-inline Indices verdict_text(Reason reason, std::string_view algorithm) {
-  const std::string text = reason ? std::string("aten: ") + reason : std::string(algorithm);
-  return {text.begin(), text.end()};
-}
+inline std::atomic<Index> pads_run{0};  // For tests.
 
 }  // namespace tpe::enable

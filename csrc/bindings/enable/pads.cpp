@@ -1,6 +1,6 @@
 // `enable`'s kernels for the reflection and replication pads, and for their backward operators.
-#include <atomic>
-
+#include "bindings/device/answer.h"
+#include "bindings/device/cpu.h"
 #include "bindings/enable/enable.h"
 #include "bindings/stock/hand_off.h"
 
@@ -9,8 +9,6 @@ namespace {
 
 using torch::stable::detail::from;
 using torch::stable::detail::to;
-
-std::atomic<Index> ran{0};
 
 // Whether both stock and we pad this dtype, or sum its gradient.
 bool is_shared(ScalarType dtype, bool backward) {
@@ -33,7 +31,7 @@ Reason why_left(const Tensor* grad, const Tensor& input, const Indices& padding,
   for (Index pair = 0; pair < rank; ++pair) {
     Index& size = padded[axes - 1 - pair];
     const Index before = padding[2 * pair], after = padding[2 * pair + 1];
-    const Index most = mode == Mode::kReflect ? size - 1 : kMaxStockExtent;
+    const Index most = mode == Mode::kReflect ? size - 1 : stock::kMaxExtent;
     if (greater(before, after) > most || lesser(before, after) <= -size) return "its widths";
     if (size + lesser(before, 0) + lesser(after, 0) < 1) return "its widths";
     size += before + after;
@@ -41,7 +39,7 @@ Reason why_left(const Tensor* grad, const Tensor& input, const Indices& padding,
   if (grad && (dtype_code(*grad) != dtype_code(input) || layout_of(*grad).sizes != padded)) {
     return "its arguments";
   }
-  return forced_maker == Maker::kStock ? "stock is faster" : nullptr;
+  return select::settings().forced == select::code_of(select::kStock) ? "it is forced" : nullptr;
 }
 
 // Empty if memory ran out, which stock reports in its own words.
@@ -51,36 +49,25 @@ std::optional<Tensor> run(const Tensor* grad, const Tensor& input, const Indices
   if (grad) checked_layout("grad_output", *grad);
   const bool channels_last = is_channels_last(layout);
   const Indices modes(rank, static_cast<Index>(mode));
-  ran.fetch_add(1, std::memory_order_relaxed);
+  pads_run.fetch_add(1, std::memory_order_relaxed);
   try {
     const Tensor result = grad ? pad_adjoint<Cpu>(*grad, padding, modes)
                                : pad<Cpu>(input, padding, modes, 0, 0, std::nullopt);
     const auto sizes = result.sizes();
-    return with_layout(result, dense_layout({sizes.begin(), sizes.end()}, channels_last));
+    return with_layout<Cpu>(result, dense_layout({sizes.begin(), sizes.end()}, channels_last));
   } catch (const std::exception&) {
     return std::nullopt;
   }
 }
 
-std::string name_of(Mode mode, Index rank, bool backward) {
-  return (mode == Mode::kReflect ? "reflection_pad" : "replication_pad") + std::to_string(rank) +
-         (backward ? "d_backward" : "d");
-}
-
 void dispatch(StableIValue* stack, Mode mode, Index rank, bool backward) {
-  const bool enabled = enter();
   const Tensor first = to<Tensor>(stack[0]), input = backward ? to<Tensor>(stack[1]) : first;
   const Tensor* grad = backward ? &first : nullptr;
   const Indices padding = to<Indices>(stack[1 + backward]);
-  if (enabled && !why_left(grad, input, padding, rank, mode)) {
-    if (const auto result = run(grad, input, padding, rank, mode)) {
-      stack[0] = from(*result);
-      return;
-    }
-  }
-  const std::string name = name_of(mode, rank, backward);
-  backward ? stock::call_with_errors(name.c_str(), stack, 1, first, input, padding)
-           : stock::call_with_errors(name.c_str(), stack, 1, input, padding);
+  std::optional<Tensor> ours;
+  if (select::settings().enabled && !why_left(grad, input, padding, rank, mode))
+    ours = run(grad, input, padding, rank, mode);
+  stack[0] = from(ours ? *ours : stock::pad(mode, rank, grad, input, padding));
 }
 
 template <Mode kMode, Index kRank, bool kBackward>
@@ -90,23 +77,20 @@ void kernel(StableIValue* stack, uint64_t, uint64_t) {
 
 template <Mode kMode, Index... kRanks>
 void register_mode(Library& library) {
-  (library.impl(name_of(kMode, kRanks, false).c_str(),
+  (library.impl(stock::pad_name(kMode, kRanks, false).c_str(),
                 &platform::for_torch<kernel<kMode, kRanks, false>>),
    ...);
-  (library.impl(name_of(kMode, kRanks, true).c_str(),
+  (library.impl(stock::pad_name(kMode, kRanks, true).c_str(),
                 &platform::for_torch<kernel<kMode, kRanks, true>>),
    ...);
 }
 
-Indices verdict(const std::optional<Tensor>& grad, const Tensor& input, const Indices& padding,
+Indices explain(const std::optional<Tensor>& grad, const Tensor& input, const Indices& padding,
                 int64_t rank, int64_t mode) {
   check(rank >= 1 && rank <= 3, "rank must be 1, 2 or 3, got ", rank);
-  return verdict_text(why_left(grad ? &*grad : nullptr, input, padding, rank, checked_mode(mode)),
-                      "copy");
+  const Reason reason = why_left(grad ? &*grad : nullptr, input, padding, rank, checked_mode(mode));
+  return answer(reason ? std::string("aten: ") + reason : "copy");
 }
-
-// For tests: how many pads and gradients of pads we have made since the last call.
-int64_t pads_run() { return ran.exchange(0); }
 
 }  // namespace
 
@@ -115,9 +99,13 @@ void register_pads(Library& library) {
   register_mode<Mode::kReplicate, 1, 2, 3>(library);
 }
 
-STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CompositeExplicitAutograd, library) {
-  library.impl("pad_verdict", TORCH_BOX(&verdict));
-  library.impl("pads_run", TORCH_BOX(&pads_run));
+STABLE_TORCH_LIBRARY_FRAGMENT(_torch_pad_ext, library) {
+  library.def(
+      "explain_stock_pad(Tensor? grad, Tensor input, int[] padding, int rank, int mode) -> int[]");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CPU, library) {
+  library.impl("explain_stock_pad", TORCH_BOX(&explain));
 }
 
 }  // namespace tpe::enable

@@ -5,15 +5,15 @@
 #include <tuple>
 
 #include "bindings/ops/pads.h"
-#include "plan/conv.h"
+#include "bindings/ops/pass.h"
 
 namespace tpe {
 
-// A call that computes x or y from the other one, with its arguments checked.
-struct ConvCall {
+// A pass that computes x or y from the other one.
+struct ConvCall : Pass {
   ConvCall(Target target, const Tensor& input, const Tensor& weight,
            const std::optional<Tensor>& bias, const Indices& size, const ConvArguments& arguments)
-      : target(target), input(input), weight(weight), bias(bias), arguments(arguments) {
+      : Pass{target, arguments, &input, &weight, bias}, input(input), weight(weight) {
     layouts[source()] = checked_layout(arguments.source_name(target), input);
     layouts.w = checked_layout("weight", weight);
     complete_layouts(target, layouts, size, arguments);
@@ -27,48 +27,17 @@ struct ConvCall {
     number = checked_number(input);
   }
 
-  Target source() const { return target == Target::kY ? Target::kX : Target::kY; }
-  bool has_sums() const { return !layouts.x.empty() && !layouts.y.empty(); }
-  ConvPlan plan() const {
-    return plan_conv(target, number, layouts, arguments, bias ? bias->stride(0) : 0);
-  }
-  ConvData data(Tensor& output) const {
-    void *read = readable(input), *written = output.mutable_data_ptr();
-    const bool to_y = target == Target::kY;
-    return {to_y ? read : written, readable(weight), to_y ? written : read,
-            bias ? readable(*bias) : nullptr};
-  }
-  // The result of a call that has no sums.
-  void fill(Tensor& output) const {
-    if (!bias) return void(torch::stable::zero_(output));
-    Tensor channels_inner = torch::stable::transpose(output, 1, -1);
-    torch::stable::copy_(channels_inner, *bias);
-  }
-
-  const Target target;
   const Tensor &input, &weight;
-  const std::optional<Tensor> bias;
-  const ConvArguments& arguments;
-  ConvLayouts layouts;
-  Number number;
-};
-
-// A call that computes the gradients of the weight and, if `data.bias` is set, of the bias.
-struct WeightCall {
-  const Tensor &input, &grad;
-  Tensor &weight, &bias;
-  const ConvLayouts& layouts;
-  const ConvArguments& arguments;
-  ConvPlan plan;
-  ConvData data;
 };
 
 template <class Device>
 Tensor run_convolution(const ConvCall& call) {
   Device device(call.input);
-  if (call.has_sums()) return device.convolve(call);
-  Tensor output = device.allocate(call.layouts[call.target], dtype_code(call.input));
-  call.fill(output);
+  if (call.has_sums()) return device.convolve(call).written;
+  Tensor output = call.allocate(device).written;
+  if (!call.bias) return torch::stable::zero_(output);
+  Tensor channels_inner = torch::stable::transpose(output, 1, -1);
+  torch::stable::copy_(channels_inner, *call.bias);
   return output;
 }
 
@@ -138,33 +107,21 @@ std::tuple<Tensor, Tensor> weight_gradient(const Tensor& input, const Tensor& gr
                                            const Indices& offset, const Indices& dilation,
                                            int64_t groups, const Indices& modes) {
   const ConvArguments arguments{stride, offset, dilation, groups, modes, kTransposed};
-  ConvLayouts layouts;
-  const Layout& of_input = layouts[arguments.input()] = checked_layout("input", input);
-  const Layout& of_grad = layouts[arguments.output()] = checked_layout("grad", grad);
-  complete_layouts(Target::kW, layouts, kernel_size, arguments);
+  Pass pass{Target::kW, arguments, &input, &grad, std::nullopt, bias};
+  pass.layouts[arguments.input()] = checked_layout("input", input);
+  const Layout& of_grad = pass.layouts[arguments.output()] = checked_layout("grad", grad);
+  complete_layouts(Target::kW, pass.layouts, kernel_size, arguments);
   check_matches("grad", grad, input);
-  const Number number = checked_number(input);
+  pass.number = checked_number(input);
   Device device(input);
-  Tensor weight = device.allocate(layouts.w, dtype_code(input));
-  Tensor sums = device.allocate({{bias ? of_grad.sizes[1] : 0}, {1}}, dtype_code(input));
-  if (of_grad.empty()) return {torch::stable::zero_(weight), torch::stable::zero_(sums)};
-  if (of_input.empty()) {
+  auto [weight, sums] = pass.has_sums() ? device.convolve(pass) : pass.allocate(device);
+  if (!pass.has_sums()) {
     Indices axes{0};
     for (Index a = 2; a < of_grad.rank(); ++a) axes.push_back(a);
-    if (bias) torch::stable::sum_out(sums, grad, axes);
-    return {torch::stable::zero_(weight), sums};
+    if (bias) torch::stable::sum_out(*sums, grad, axes);
+    torch::stable::zero_(weight);
   }
-  device.convolve(
-      WeightCall{input,
-                 grad,
-                 weight,
-                 sums,
-                 layouts,
-                 arguments,
-                 plan_conv(Target::kW, number, layouts, arguments, 1),
-                 {readable(kTransposed ? input : grad), weight.mutable_data_ptr(),
-                  readable(kTransposed ? grad : input), bias ? sums.mutable_data_ptr() : nullptr}});
-  return {weight, sums};
+  return {weight, bias ? *sums : device.allocate({{0}, {1}}, dtype_code(input))};
 }
 
 }  // namespace tpe

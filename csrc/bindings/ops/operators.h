@@ -4,8 +4,7 @@
 //   Tensor allocate(const Layout&, int32_t dtype);
 //   void pad(const PadPlan&, Index element_size, const Fill&, const void* plain, void* padded);
 //   void pad_adjoint(const PadPlan&, Number, const void* padded, void* plain);
-//   Tensor convolve(const ConvCall&);                  // for kX and kY
-//   void convolve(const WeightCall&);                  // for kW
+//   Results convolve(const Pass&);          // for a pass that has sums
 //
 // A call towards a layer's input reaches the device in constant mode only.
 #pragma once

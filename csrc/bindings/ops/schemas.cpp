@@ -26,32 +26,9 @@ STABLE_TORCH_LIBRARY(torch_pad_ext, library) {
       ") -> (Tensor, Tensor)");
 }
 
-// Behind `freeze`, `explain`, `enable`, the backend and the tests. These may change in any release.
+// The private operators may change in any release. Most are defined beside their kernels.
 STABLE_TORCH_LIBRARY(_torch_pad_ext, library) {
   library.def(
       "antialiased_snake(Tensor input, Tensor up, Tensor down, Tensor alpha, Tensor inv_beta, "
       "float gain, SymInt crop, SymInt doubled_size, SymInt pad, SymInt output_size) -> Tensor");
-  library.def(
-      "explain(Tensor input, Tensor weight, Tensor? packed, bool transposed, SymInt[] "
-      "output_size, " TPE_GEOMETRY ") -> int[]");
-  library.def("allow_winograd(bool allowed) -> bool");
-  library.def("force(int instruction_set, int algorithm) -> int");
-  library.def("force_stock() -> ()");
-  library.def("keep_calls(bool keeps) -> ()");
-  library.def("force_bfloat16_units(int units) -> ()");
-  library.def("fewest_tasks() -> int");
-  library.def("force_scheme(int form) -> int");
-  library.def("algorithm_names() -> int[]");
-  library.def("algorithms_run() -> int");
-
-  library.def("set_enabled(bool enabled, bool has_threads) -> ()");
-  library.def("note_stock_error(int type, int[] message) -> ()");
-  library.def("is_tracing(Tensor tensor) -> bool");
-  library.def("pads_run() -> int");
-  library.def(
-      "pad_verdict(Tensor? grad, Tensor input, int[] padding, int rank, int mode) -> int[]");
-  library.def(
-      "convolution_verdict(Tensor? grad, Tensor input, Tensor weight, Tensor? bias, int[] stride, "
-      "int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, "
-      "bool of_weight) -> int[]");
 }

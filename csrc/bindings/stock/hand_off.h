@@ -1,42 +1,78 @@
-// Hands a layer's forward pass, or one of its gradients, to stock where the chooser expects that to
-// be faster.
+// Makes a pass with stock's kernel, on any device: our pad if the layer needs one, then one call.
 #pragma once
 
-#include <atomic>
-
-#include "bindings/device/cpu.h"
+#include "bindings/ops/pads.h"
+#include "bindings/ops/pass.h"
 #include "bindings/stock/stock.h"
 
 namespace tpe {
 
-// Who makes a call that both could. Only the tests leave kFaster.
-enum class Maker { kFaster, kOurs, kStock };
-inline std::atomic<Maker> forced_maker{Maker::kFaster};
-// Whether our own operators hand nothing over, unless that is forced. Only the tests set it.
-inline std::atomic<bool> keeps_calls{false};
-
-inline bool prefers_stock(const cpu::Choice& choice) {
-  const Maker maker = forced_maker.load(std::memory_order_relaxed);
-  return maker == Maker::kFaster ? choice.loses_to_stock() : maker == Maker::kStock;
-}
-
-// Some of stock's kernels hold sizes and steps in 32 bits.
-constexpr Index kMaxStockExtent = Index{1} << 30;
-
-// A layer as our pad, if `widths` is not empty, and then one call of stock's.
 struct StockLayer {
-  Indices widths, modes;
+  // The shape that stock sees, for a layer's input of this one.
+  Indices padded(Indices sizes) const;
+
+  Indices widths, modes;  // Of the pad. There is none if `widths` is empty.
   stock::Geometry geometry;
 };
 
-// Empty unless stock can make the call, and should.
-std::optional<StockLayer> hand_off(const ConvLayouts& layouts, const ConvArguments& arguments,
-                                   const cpu::Choice& choice);
+// Empty unless stock can express the layer so.
+std::optional<StockLayer> as_stock_layer(const ConvLayouts& layouts,
+                                         const ConvArguments& arguments);
 
-// The result has the call's own layout. It is empty if stock failed.
-std::optional<Tensor> run_in_stock(const ConvCall& call, const StockLayer& layer,
-                                   double input_slope);
-// Returns false if stock failed.
-bool run_in_stock(const WeightCall& call, const StockLayer& layer);
+// The strides that a fresh tensor has in the layout that stock sees in this one. Its kernels
+// misread some others, even on an axis of size 1.
+inline Layout usual_layout(const Layout& layout) {
+  return dense_layout(layout.sizes, is_channels_last(layout));
+}
+
+template <class Device>
+Tensor copy_with_layout(const Tensor& tensor, const Layout& layout) {
+  Tensor copy = Device(tensor).allocate(layout, dtype_code(tensor));
+  return torch::stable::copy_(copy, tensor);
+}
+
+// The tensor itself, a view or a copy, with exactly these strides.
+template <class Device>
+Tensor with_layout(const Tensor& tensor, const Layout& layout) {
+  const Layout given = layout_of(tensor);
+  if (given.strides == layout.strides) return tensor;
+  if (!has_strides_of(given, layout)) return copy_with_layout<Device>(tensor, layout);
+  AtenTensorHandle handle;
+  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(
+      tensor.get(), layout.rank(), layout.sizes.data(), layout.strides.data(), 0, &handle));
+  return Tensor(handle);
+}
+
+// The result has the layout that the pass asks for. `source` takes the place of its first tensor.
+template <class Device>
+Results run_in_stock(const Pass& pass, const StockLayer& layer, const Tensor& source) {
+  const auto usual = [](const Tensor& tensor) {
+    return with_layout<Device>(tensor, usual_layout(layout_of(tensor)));
+  };
+  const bool pads = !layer.widths.empty();
+  const Layout& layout = pass.layouts[pass.target];
+  const Tensor second = usual(*pass.second);
+  // Of the tensor whose gradient it makes, stock's backward operator reads only the layout.
+  const auto blank = [&](const Indices& sizes) {
+    return Device(source).allocate(dense_layout(sizes, is_channels_last(layout)),
+                                   dtype_code(source));
+  };
+  if (pass.target == pass.arguments.input()) {
+    const Tensor found = stock::convolution_backward(
+        usual(source), blank(layer.padded(layout.sizes)), second, {}, layer.geometry, {1, 0, 0})[0];
+    return {with_layout<Device>(
+        pads ? pad_adjoint<Device>(found, layer.widths, layer.modes) : found, layout)};
+  }
+  const Tensor input =
+      pads ? pad<Device>(source, layer.widths, layer.modes, 0, 0, std::nullopt) : usual(source);
+  if (pass.target != Target::kW)
+    return {
+        with_layout<Device>(stock::convolution(input, second, pass.bias, layer.geometry), layout)};
+  const stock::Gradients found =
+      stock::convolution_backward(second, input, blank(layout.sizes), Indices{second.size(1)},
+                                  layer.geometry, {0, 1, pass.sums_bias});
+  return {with_layout<Device>(found[1], layout),
+          pass.sums_bias ? std::optional(found[2]) : std::nullopt};
+}
 
 }  // namespace tpe

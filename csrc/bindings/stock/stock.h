@@ -1,13 +1,16 @@
-// The ways back to stock PyTorch's kernels. None passes through a kernel that `enable` registers.
+// The ways back to stock PyTorch's kernels. None passes through a kernel that `enable` registers,
+// and stock's errors pass through all of them unchanged.
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <string>
 
 #include "bindings/tensor.h"
+#include "plan/boundary.h"
 
 namespace tpe::stock {
+
+// Some of stock's kernels hold sizes and steps in 32 bits.
+constexpr Index kMaxExtent = Index{1} << 30;
 
 // The arguments that `aten::convolution` and its backward operator end with.
 struct Geometry {
@@ -17,42 +20,34 @@ struct Geometry {
   Index groups;
 };
 
-using Mask = std::array<int32_t, 3>;
+using Mask = std::array<bool, 3>;
 using Gradients = std::array<Tensor, 3>;
 
-// The quick way, for valid arguments. The C interface logs an error and drops it, so these then
-// return nothing.
-std::optional<Tensor> convolution(const Tensor& input, const Tensor& weight,
-                                  const std::optional<Tensor>& bias, const Geometry& geometry);
-std::optional<Gradients> convolution_backward(const Tensor& grad, const Tensor& input,
-                                              const Tensor& weight,
-                                              const std::optional<Indices>& bias_sizes,
-                                              const Geometry& geometry, const Mask& mask);
+// False on a torch that lacks one of the functions behind those below. None may be called then.
+bool is_reachable();
 
-// Calls the operator `_torch_pad_ext::NAME` of _rewrite/enable.py, and raises the error that it
-// noted, if any. The results replace the arguments on `stack`.
-void call_python(const std::string& name, StableIValue* stack, size_t results);
-// `type` is a place in that file's list of error types.
-void note_error(int64_t type, const Indices& message);
+// These two serve every device.
+Tensor convolution(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
+                   const Geometry& geometry);
+Gradients convolution_backward(const Tensor& grad, const Tensor& input, const Tensor& weight,
+                               const std::optional<Indices>& bias_sizes, const Geometry& geometry,
+                               Mask mask);
 
-// The slow way, for any arguments: it raises stock's own errors.
-template <class... Arguments>
-void call_with_errors(const char* name, StableIValue* results, size_t count,
-                      const Arguments&... arguments) {
-  StableIValue stack[] = {torch::stable::detail::from(arguments)...};
-  call_python(std::string("stock_") + name, stack, count);
-  std::copy_n(stack, count, results);
+// The reflection or replication of a CPU tensor or, if `grad` is not null, its gradient.
+Tensor pad(Mode mode, Index rank, const Tensor* grad, const Tensor& input, const Indices& padding);
+
+// Whether `convolution` would run in oneDNN.
+bool uses_onednn(const Tensor& input, const Tensor& weight, const Geometry& geometry);
+
+// The setting of `torch.use_deterministic_algorithms`.
+bool is_deterministic();
+
+// "reflection_pad2d_backward", for example.
+std::string pad_name(Mode mode, Index rank, bool backward);
+
+// Python sees a UserWarning.
+inline void warn(const std::string& message) {
+  aoti_torch_warn(__func__, __FILE__, __LINE__, message.c_str());
 }
-
-// Holds Python's interpreter lock, if the process has an interpreter.
-class PythonLock {
- public:
-  PythonLock();
-  PythonLock(const PythonLock&) = delete;
-  ~PythonLock();
-
- private:
-  int state_ = 0;
-};
 
 }  // namespace tpe::stock

@@ -1,5 +1,7 @@
 #include "cpu/conv/stock.h"
 
+#include <cmath>
+
 #include "cpu/conv/live_terms.h"
 #include "cpu/conv/machine.h"
 #include "cpu/runtime/instruction_set.h"
@@ -8,6 +10,15 @@ namespace tpe::cpu {
 namespace {
 
 using namespace machine::stock;
+
+// Stock takes about this long over the smallest call, and its fixed cost is all that counts there.
+constexpr double kLeastCallCycles = 12000, kTinyProducts = 1 << 14;
+// Ours must promise this many times stock's speed: on the processors that the estimates were fitted
+// on, on the others, and where stock has instructions for a half type that our kernels do not use.
+constexpr double kMargin = 1.05, kUnfittedMargin = 1.25, kUnitsMargin = 2;
+// Stock sums each tap of a depthwise weight's gradient in one float32. Beyond this many terms its
+// error nears 1e-4 of their summed magnitudes.
+constexpr double kMostDepthwiseTerms = 1 << 17;
 
 struct Counts {
   explicit Counts(const ConvPlan& plan)
@@ -36,7 +47,7 @@ bool unfolds(const ConvPlan& plan, const Counts& counts) {
 }
 
 // The kind of kernel that oneDNN is likely to run.
-const Costs& onednn_kernel(const ConvPlan& plan, const Counts& counts) {
+const Costs& onednn_kernel(const ConvPlan& plan, const Counts& counts, bool has_units) {
   const bool channels_last =
       plan.x_channel_stride == 1 && plan.y_channel_stride == 1 && plan.rank > 2;
   const Target target = plan.target;
@@ -51,10 +62,11 @@ const Costs& onednn_kernel(const ConvPlan& plan, const Counts& counts) {
                         plan.axes[1].y_size >= plan.axes[1].kernel;
     return direct ? kDepthwiseToW : kGemm;
   }
-  if ((plan.groups > 1 && lesser(plan.in_channels, plan.out_channels) < kFewChannels) ||
-      (channels_last && target == Target::kY && plan.out_channels < kFewChannels)) {
-    return kGemm;
-  }
+  // With instructions for a half type, it has direct kernels for narrow groups too.
+  const bool is_narrow =
+      plan.groups > 1 ? lesser(plan.in_channels, plan.out_channels) < kFewChannels
+                      : channels_last && target == Target::kY && plan.out_channels < kFewChannels;
+  if (is_narrow && !(has_units && channels_last)) return kGemm;
   const bool of_frames =
       plan.out_channels == 1 && plan.axes[plan.rank - 1].stride >= machine::kLeastFrame;
   if (of_frames && target == Target::kX) return kGemm;
@@ -62,29 +74,45 @@ const Costs& onednn_kernel(const ConvPlan& plan, const Counts& counts) {
   return target == Target::kW ? kToW : target == Target::kY ? kToY : kToX;
 }
 
+// The instructions for this half type that stock has and our kernels do not use. The processors
+// with AMX also have some for float16.
+BFloat16Units units_for(Number number) {
+  const BFloat16Units units = bfloat16_units();
+  if (number == Number::kBFloat16) return units;
+  return number == Number::kFloat16 && units == BFloat16Units::kMatrices
+             ? BFloat16Units::kDotProducts
+             : BFloat16Units::kNone;
+}
+
 }  // namespace
 
-bool is_stock_faster(const ConvPlan& plan, double cycles, bool packed) {
-  const BFloat16Units units = plan.number == Number::kBFloat16 &&
-                                      lesser(plan.in_channels, plan.out_channels) >= kDenseChannels
-                                  ? bfloat16_units()
-                                  : BFloat16Units::kNone;
-  // AMX multiplies 16 times as fast as vectors of float32, and Winograd saves at most 4.6.
-  if (units == BFloat16Units::kMatrices) return cycles > kMatrixCallCycles;
-
+double stock_cycles(const Candidate& best, bool is_stocks_own) {
+  const ConvPlan& plan = best.plan();
   const Counts counts(plan);
+  // A tiny call is over too soon to matter, and our own layers keep our kernels' guarantees.
+  if (is_stocks_own && counts.pairs * counts.taps * counts.positions < kTinyProducts)
+    return kLeastCallCycles;
+  if (best.algorithm == 0 && best.schedule.cycles < machine::kPlanningCycles) return HUGE_VAL;
+
+  const BFloat16Units units = units_for(plan.number);
+  const bool has_units = units != BFloat16Units::kNone;
+  const bool is_dense = lesser(plan.in_channels, plan.out_channels) >= kDenseChannels;
+  // AMX multiplies 16 times as fast as vectors of float32, and Winograd saves at most 4.6.
+  if (units == BFloat16Units::kMatrices && is_dense) return kMatrixCallCycles;
+
   const double weights = counts.pairs * counts.taps, batch = plan.axes[0].in_size;
   const bool half = size_of(plan.number) == 2, unfolded = !half && unfolds(plan, counts);
-  const bool emulated = half && units == BFloat16Units::kNone;
+  const bool emulated = stock_emulates(plan.number);
   const Costs& costs = emulated                            ? kGemm
-                       : !unfolded                         ? onednn_kernel(plan, counts)
+                       : !unfolded                         ? onednn_kernel(plan, counts, has_units)
                        : counts.dilated || plan.transposed ? kUnfoldedSerially
                                                            : kUnfolded;
   // A channels-last kernel fills whole vectors with result channels.
   const Index lanes = lanes_of(plan.number),
               results = plan.target == Target::kY ? plan.out_channels : plan.in_channels;
-  const double filled = &costs == &kChannelsLast ? 1.0 * results / round_up(results, lanes) : 1;
-  const double rate = 2 * lanes * filled * (units == BFloat16Units::kDotProducts ? 2 : 1);
+  const double filled =
+      &costs == &kChannelsLast && !has_units ? 1.0 * results / round_up(results, lanes) : 1;
+  const double rate = 2 * lanes * filled * (has_units ? 2 : 1);
   const double theirs =
       counts.pairs *
           (costs.product * counts.taps * counts.positions + costs.live_product * live_pairs(plan)) /
@@ -94,11 +122,25 @@ bool is_stock_faster(const ConvPlan& plan, double cycles, bool packed) {
       costs.element * (counts.x + counts.y) + costs.matrix * batch * plan.groups + costs.call +
       kPadCycles * counts.extended * counts.y;
 
-  const double planning = kOurChannelCycles * plan.groups * (plan.in_channels + plan.out_channels) +
-                          kOurTapCycles * counts.taps + kOurWeightCycles * weights + kOurCallCycles;
-  const double ours =
-      cycles + kOurElementCycles * (counts.x + counts.y) + planning * (packed ? kPackedShare : 1);
-  return ours > theirs * (emulated ? kEmulatedScale : 1);
+  // What every algorithm of ours pays beside its estimate.
+  const double setup = kOurChannelCycles * plan.groups * (plan.in_channels + plan.out_channels) +
+                       kOurTapCycles * counts.taps + kOurWeightCycles * weights + kOurCallCycles;
+  const double beside =
+      kOurElementCycles * (counts.x + counts.y) + setup * (best.schedule.pack ? kPackedShare : 1);
+  const double margin = has_units               ? kUnitsMargin
+                        : is_fitted_processor() ? kMargin
+                                                : kUnfittedMargin;
+  return theirs * (emulated ? kEmulatedScale : 1) / margin - beside;
+}
+
+bool stock_sums_too_long(const ConvPlan& plan) {
+  return plan.target == Target::kW && plan.number == Number::kFloat32 && plan.groups > 1 &&
+         lesser(plan.in_channels, plan.out_channels) == 1 &&
+         Counts(plan).positions > kMostDepthwiseTerms;
+}
+
+bool stock_emulates(Number number) {
+  return size_of(number) == 2 && units_for(number) == BFloat16Units::kNone;
 }
 
 }  // namespace tpe::cpu

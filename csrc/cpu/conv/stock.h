@@ -1,11 +1,18 @@
-// The chooser's estimate for stock PyTorch. What we would lose goes to stock.
+// Stock PyTorch's estimate on the CPU.
 #pragma once
 
-#include "plan/conv.h"
+#include "cpu/conv/conv.h"
 
 namespace tpe::cpu {
 
-// `cycles` is our own schedule's estimate, and `packed` says whether it found its weight packed.
-bool is_stock_faster(const ConvPlan& plan, double cycles, bool packed);
+// The cycles that a schedule of ours must stay under to take this problem from stock. `best` is the
+// cheapest of them. `is_stocks_own` says that the caller called stock, under `enable()`.
+double stock_cycles(const Candidate& best, bool is_stocks_own);
+
+// Whether this is a depthwise weight's gradient that stock would round too coarsely.
+bool stock_sums_too_long(const ConvPlan& plan);
+
+// Whether stock lacks instructions for this half type. Some of its kernels then sum in that type.
+bool stock_emulates(Number number);
 
 }  // namespace tpe::cpu

@@ -75,6 +75,18 @@ void force_bfloat16_units(Index code) {
   forced_units = code;
 }
 
+bool is_fitted_processor() {
+#ifdef __x86_64__
+  static const bool is_amd = [] {
+    unsigned a, vendor, c, d;
+    return __get_cpuid(0, &a, &vendor, &c, &d) && vendor == signature_AMD_ebx;
+  }();
+  return is_amd && instruction_set() != InstructionSet::kBaseline;
+#else
+  return false;
+#endif
+}
+
 const Kernels& kernels() {
 #ifdef __x86_64__
   if (instruction_set() == InstructionSet::kAvx512) return avx512::kKernels;

@@ -17,6 +17,9 @@ enum class BFloat16Units { kNone, kMatrices, kDotProducts };
 BFloat16Units bfloat16_units();
 void force_bfloat16_units(Index code);  // For tests; -1 restores the processor's own.
 
+// Whether the estimates were fitted on processors like this one, which are AMD's with AVX2 or more.
+bool is_fitted_processor();
+
 template <class T>
 const MathKernels<T>& math_kernels() {
   if constexpr (std::is_same_v<T, float>) {

@@ -32,7 +32,7 @@ class exception {
 };
 }  // namespace std
 
-// It keeps our exception alive as long as torch would have, which bindings/stock.cpp relies on.
+// It keeps our exception, and so its message, alive for as long as torch holds this one.
 struct CarriedError : std::exception {
   CarriedError(void* error, const char* message) : exception(message), error(error) {}
   CarriedError(const CarriedError& other) : exception(other), error(tpe_copy_error(other.error)) {}
@@ -59,6 +59,7 @@ void* tpe_copy_error(void* error) noexcept {
 void tpe_free_error(void* error) noexcept { delete static_cast<std::exception_ptr*>(error); }
 #else
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #endif
@@ -74,15 +75,20 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index bytes
 #endif
 }
 
-void* find_in_python(const char* name) {
 #ifdef _WIN32
-  // Python loads this before its first extension module, so before torch.
-  const HMODULE python = GetModuleHandleA("python3.dll");
-  return python ? reinterpret_cast<void*>(GetProcAddress(python, name)) : nullptr;
-#else
-  return dlsym(RTLD_DEFAULT, name);
-#endif
+void* find_in_torch(const char* name) {
+  return reinterpret_cast<void*>(GetProcAddress(GetModuleHandleA("torch_cpu.dll"), name));
 }
+
+bool around_fork(void (*)(), void (*)()) { return false; }
+#else
+// The search takes in the libraries that ours depends on, however they were loaded.
+void* find_in_torch(const char* name) { return dlsym(RTLD_DEFAULT, name); }
+
+bool around_fork(void (*before)(), void (*after)()) {
+  return pthread_atfork(before, after, after) == 0;
+}
+#endif
 
 #ifdef _WIN32
 void carry_errors(Kernel kernel, uint64_t* stack, uint64_t arguments, uint64_t results) {

@@ -8,8 +8,12 @@ namespace tpe::platform {
 // Faulting in fresh 4 KiB pages costs more than filling them. Does nothing for small ranges.
 void prefer_huge_pages(void* data, int64_t bytes);
 
-// The address of a function or variable of Python's stable ABI, or null in a C++ program.
-void* find_in_python(const char* name);
+// The address of a function that this torch may lack, or null.
+void* find_in_torch(const char* name);
+
+// Calls `before` ahead of each fork, and `after` in both processes. Returns whether there are
+// forks.
+bool around_fork(void (*before)(), void (*after)());
 
 using Kernel = void (*)(uint64_t* stack, uint64_t arguments, uint64_t results);
 void carry_errors(Kernel kernel, uint64_t* stack, uint64_t arguments, uint64_t results);

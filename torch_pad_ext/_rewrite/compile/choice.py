@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._ops import packed, route
+from ..._ops import select
 from ..._ops.internals import FakeTensor, without_modes
 from ..._spec.checks import KERNEL_DTYPES
 from ..._spec.geometry import PaddedGeometry
@@ -53,7 +53,7 @@ def is_aten_faster(conv: Conv, dtype: torch.dtype) -> bool:
             for sizes, steps in layouts
         )
         geometry = PaddedGeometry(*conv.geometry, "")
-        return packed.explain(input, weight, None, geometry).algorithm == "aten"
+        return select.choice(input, weight, None, geometry).name == "aten"
 
 
 def _batched(conv: Conv) -> Tensor:
@@ -66,7 +66,7 @@ def _why_no_kernel(conv: Conv) -> str | None:
     if input.dtype not in KERNEL_DTYPES:
         return f"we have no kernel for {input.dtype}"
     if conv.transposed:
-        if route.runs_our_kernels(input, weight, None, conv.geometry):
+        if select.runs_our_kernels(input, weight, None, conv.geometry):
             return None
     elif input.is_cpu and input.layout == weight.layout == torch.strided:
         return "it is empty" if holds(input.numel() * weight.numel() == 0) else None

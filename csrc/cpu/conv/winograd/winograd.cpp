@@ -61,7 +61,7 @@ std::optional<Blocking> best_blocking(const Request& request) {
 
 std::optional<Schedule> schedule_winograd(const Request& request) {
   const ConvPlan& plan = request.plan;
-  if (!is_winograd_allowed() || !request.allow_spreading) return {};
+  if (!request.allow_spreading) return {};
   const std::optional<Blocking> found = best_blocking(request);
   if (!found) return {};
   Schedule schedule{found->cycles, found->thread_bytes, found->shared_bytes};

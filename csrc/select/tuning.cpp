@@ -1,0 +1,105 @@
+#include "select/tuning.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tpe::select {
+namespace {
+
+// The short list has stock, and this many of ours whose estimates are within reach of the lowest.
+constexpr size_t kMostOfOurs = 3;
+constexpr double kReach = 3;
+// The runs after the first stop at this many calls' time in all, or after this many rounds.
+constexpr double kBudgetCalls = 18;
+constexpr int kRounds = 4;
+// A candidate that is this much behind runs no more. Its first run may also have paid for page
+// faults, or for a kernel that stock compiles.
+constexpr double kHopeless = 1.5, kSetupSeconds = 1e-3, kStockSetupSeconds = 50e-3;
+
+struct Runner {
+  std::shared_ptr<const Candidate> candidate;
+  double seconds = HUGE_VAL;  // The least so far, since noise only ever adds.
+};
+
+// The reference comes first.
+std::vector<Runner> short_list(Candidates candidates) {
+  std::stable_sort(candidates.begin(), candidates.end(),
+                   [](auto& a, auto& b) { return a->estimate < b->estimate; });
+  std::vector<Runner> list;
+  double reach = HUGE_VAL;
+  size_t ours = 0;
+  for (const auto& candidate : candidates) {
+    if (candidate->is_stock()) continue;
+    if (ours++ < kMostOfOurs && candidate->estimate <= reach) list.push_back({candidate});
+    reach = std::min(reach, kReach * candidate->estimate);
+  }
+  std::stable_partition(list.begin(), list.end(),
+                        [](auto& r) { return !r.candidate->needs_timing; });
+  for (const auto& candidate : candidates) {
+    if (candidate->is_stock())
+      list.insert(candidate->is_trusted ? list.begin() : list.end(), {candidate});
+  }
+  return list;
+}
+
+std::string disagreement(const Problem& problem, const Candidate& dropped,
+                         const Candidate& reference) {
+  const ConvArguments& layer = problem.arguments;
+  const char* pass = problem.target == Target::kW      ? "weight gradient"
+                     : problem.target == layer.input() ? "input gradient"
+                                                       : "output";
+  std::ostringstream text;
+  text << "torch_pad_ext's tune() dropped " << dropped.name << ", which disagrees with "
+       << reference.name << " on the " << pass << " of a" << (layer.transposed ? " transposed" : "")
+       << " convolution with input " << problem.layouts[layer.input()].sizes << ", weight "
+       << problem.layouts.w.sizes << ", stride " << layer.stride << ", padding " << layer.offset
+       << ", dilation " << layer.dilation << " and groups " << layer.groups;
+  return text.str();
+}
+
+}  // namespace
+
+Selection tune(const Problem& problem, Candidates candidates, Device& device) {
+  const std::vector<Runner> listed = short_list(candidates);
+  if (listed.size() == 1) return cheapest(candidates, {true, 0});
+
+  std::vector<Runner> runners;
+  double spent = 0, best = HUGE_VAL;
+  const auto run = [&](Runner& runner) {
+    const double seconds = device.time(*runner.candidate);
+    spent += seconds, runner.seconds = std::min(runner.seconds, seconds);
+  };
+  for (Runner runner : listed) {
+    run(runner);
+    if (runners.empty()) {
+      device.keep_as_reference();
+    } else if (!device.agrees_with_reference()) {
+      if (runner.candidate->is_trusted)
+        device.warn(disagreement(problem, *runner.candidate, *runners[0].candidate));
+      continue;
+    }
+    best = std::min(best, runner.seconds);
+    runners.push_back(runner);
+  }
+
+  for (int round = 0; round < kRounds; ++round) {
+    std::vector<Runner*> close;
+    double cost = 0;
+    for (Runner& runner : runners) {
+      const double setup = runner.candidate->is_stock() ? kStockSetupSeconds : kSetupSeconds;
+      if (runner.seconds > kHopeless * best + (round == 0 ? setup : 0)) continue;
+      close.push_back(&runner), cost += runner.seconds;
+    }
+    if (close.size() < 2 || (round > 0 && spent + cost > kBudgetCalls * best)) break;
+    for (Runner* runner : close) run(*runner), best = std::min(best, runner->seconds);
+  }
+
+  Selection selection{nullptr, Basis::kTiming, HUGE_VAL};
+  for (const Runner& runner : runners) {
+    if (runner.seconds == best && !selection.candidate) selection.candidate = runner.candidate;
+    if (runner.candidate->is_stock()) selection.saved = runner.seconds - best;
+  }
+  return selection;
+}
+
+}  // namespace tpe::select
