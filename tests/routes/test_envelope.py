@@ -53,13 +53,21 @@ def test_a_layer_that_trips_stock_trains(make, shape, channels_last, request):
         torch.testing.assert_close(found, wanted, rtol=1e-3, atol=1e-3, check_dtype=False)
 
 
-def test_a_depthwise_weight_gradient_with_long_sums_stays_ours():
-    x = torch.rand(1, 8, 384, 384)
-    w = torch.rand(8, 1, 3, 3, requires_grad=True)
+@pytest.mark.parametrize(
+    ("shape", "kernel", "dtype", "options"),
+    [
+        ((1, 8, 384, 384), (8, 1, 3, 3), torch.float32, {"groups": 8, "padding": 1}),
+        ((2, 16, 33, 33), (16, 1, 3, 3), torch.bfloat16, {"groups": 16, "dilation": 2}),
+        ((1, 3, 96, 96), (16, 3, 1, 1), torch.float32, {"stride": 2}),
+    ],
+    ids=["long sums", "dilated groups", "strided pointwise"],
+)
+def test_a_weight_gradient_that_stock_gets_wrong_stays_ours(shape, kernel, dtype, options):
+    x = torch.rand(shape).to(dtype, memory_format=torch.channels_last)
+    w = torch.rand(kernel, dtype=dtype, requires_grad=True)
     for function in tpe.conv2d, torch.conv2d:
         with tpe.enable(), forced("aten"):
+            output = function(x, w, **options)
             ran()
-            output = function(x, w, padding=1, groups=8)
-            assert not ran()
-            output.backward(x)
+            output.backward(output.detach())
             assert ran()

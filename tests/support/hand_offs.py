@@ -18,8 +18,8 @@ from torch_pad_ext._ops.settings import STOCK, force
 
 CHANNELS = [1, 1, 2, 3, 3, 4, 5, 8, 12, 16, 16, 16, 17, 24, 32, 32, 48, 64]
 SIZES = {1: [1, 2, 5, 16, 50, 333, 2000], 2: [1, 2, 3, 5, 7, 8, 14, 33, 96], 3: [1, 2, 4, 6, 7, 12]}
-DTYPES = [torch.float32] * 6 + [torch.bfloat16] * 2 + [torch.float16, torch.float64]
-# As shares of a result's largest magnitude. Some of stock's kernels sum a half type in that type.
+DTYPES = [torch.float32] * 12 + [torch.bfloat16] * 6 + [torch.float16, torch.float64]
+# As shares of a result's largest magnitude.
 TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-11, torch.bfloat16: 0.1, torch.float16: 0.02}
 MOST_PRODUCTS = 4e6
 
@@ -35,9 +35,9 @@ def draw(rng):
     if rng.random() < 0.15:
         groups, inputs, outputs = rng.choice(CHANNELS), 1, rng.choice([1, 1, 1, 2])
     kernel, stride = per_axis([1, 1, 2, 3, 3, 3, 4, 5, 7]), per_axis([1, 1, 1, 2, 2, 2, 3, 4, 8])
-    if rank == 1 and rng.random() < 0.2:
-        stride = [rng.choice([5, 10, 16, 160, 512])]
-        kernel = [stride[0] * rng.choice([1, 2, 4])]
+    if rank < 3 and rng.random() < 0.15:  # Frames of audio, and patches of a picture.
+        stride = [rng.choice([5, 10, 16, 160, 512] if rank == 1 else [14, 16, 32])] * rank
+        kernel = [stride[0] * rng.choice([1, 1, 2, 4])] * rank
     size, dilation = per_axis(SIZES[rank]), per_axis([1] * 6 + [2, 3])
     padding, extra, positions = [], [], 1
     for n, k, s, d in zip(size, kernel, stride, dilation, strict=True):

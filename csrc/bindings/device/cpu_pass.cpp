@@ -74,12 +74,12 @@ select::Candidates CpuPass::candidates(const select::Wishes& wishes) {
   theirs->layer = as_stock_layer(pass_.layouts, pass_.arguments);
   const bool is_tested = theirs->layer && is_in_envelope(pass_, *theirs->layer);
   const bool is_called = theirs->layer && caller_ == Caller::kStock;
-  if ((is_tested || is_called) && !cpu::stock_sums_too_long(plan)) {
+  if ((is_tested || is_called) && !is_known_wrong(pass_)) {
     const auto& best =
         static_cast<const cpu::Candidate&>(*select::cheapest(found, wishes).candidate);
     theirs->name = select::kStock;
     theirs->estimate = cpu::stock_cycles(best, is_called) * cpu::kCycleSeconds;
-    theirs->is_trusted = is_tested && !cpu::stock_emulates(pass_.number);
+    theirs->is_trusted = is_tested;
     found.push_back(theirs);
   }
   if (const auto change = tamper.load()) change(found);

@@ -16,9 +16,6 @@ constexpr double kLeastCallCycles = 12000, kTinyProducts = 1 << 14;
 // Ours must promise this many times stock's speed: on the processors that the estimates were fitted
 // on, on the others, and where stock has instructions for a half type that our kernels do not use.
 constexpr double kMargin = 1.05, kUnfittedMargin = 1.25, kUnitsMargin = 2;
-// Stock sums each tap of a depthwise weight's gradient in one float32. Beyond this many terms its
-// error nears 1e-4 of their summed magnitudes.
-constexpr double kMostDepthwiseTerms = 1 << 17;
 
 struct Counts {
   explicit Counts(const ConvPlan& plan)
@@ -131,12 +128,6 @@ double stock_cycles(const Candidate& best, bool is_stocks_own) {
                         : is_fitted_processor() ? kMargin
                                                 : kUnfittedMargin;
   return theirs * (emulated ? kEmulatedScale : 1) / margin - beside;
-}
-
-bool stock_sums_too_long(const ConvPlan& plan) {
-  return plan.target == Target::kW && plan.number == Number::kFloat32 && plan.groups > 1 &&
-         lesser(plan.in_channels, plan.out_channels) == 1 &&
-         Counts(plan).positions > kMostDepthwiseTerms;
 }
 
 bool stock_emulates(Number number) {

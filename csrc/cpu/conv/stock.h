@@ -9,9 +9,6 @@ namespace tpe::cpu {
 // cheapest of them. `is_stocks_own` says that the caller called stock, under `enable()`.
 double stock_cycles(const Candidate& best, bool is_stocks_own);
 
-// Whether this is a depthwise weight's gradient that stock would round too coarsely.
-bool stock_sums_too_long(const ConvPlan& plan);
-
 // Whether stock lacks instructions for this half type. Some of its kernels then sum in that type.
 bool stock_emulates(Number number);
 
