@@ -52,7 +52,7 @@ def demo() -> None:
     )
     print(f"A U-Net of 64 to 512 features in plain torch, on a picture of {list(picture.shape)}")
 
-    print(report(model, picture), end="\n\n")
+    print(report(model, picture, time_backend=False), end="\n\n")
 
     with disable():
         expected = model(picture)

@@ -69,5 +69,5 @@ def test_an_explanation_and_a_report_load():
     assert pickle.loads(data)[:3] == fields and pickle.loads(data).algorithm == fields[0]
     data, rows, seconds = SAVED["report"]
     report = pickle.loads(data)
-    assert report.rows == rows and report.seconds == seconds
+    assert [row[:7] for row in report.rows] == rows and report.seconds == seconds
     assert rows[0][1] in repr(report)

@@ -34,6 +34,8 @@ class Explanation(_Fields):
         return f"{super().__repr__()[:-1]}, chosen_by={self.chosen_by!r})"
 
 
+vars(packed)["Explanation"] = Explanation  # Pickles of earlier releases look it up there.
+
 _PADS = tuple(
     value
     for value in vars(pad).values()

@@ -1,31 +1,27 @@
 """Tells where a model spends its time in pads and convolutions, and which route would help."""
 
 import contextlib
-import copy
-import random
+import functools
 import statistics
-import sys
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
 
 from .._ops import internals
-from .convert import checked
-from .copying import copy_of, uncopyable
+from . import timing
 from .enable import disable, enable
-from .freeze import freeze
-from .recording import Operation, Replay, recording
+from .recording import Operation, recording
+from .routes import AS_IT_IS, Function, Route, Subject, module_of
 
 _ROUNDS = 3
-# A call is repeated for this many seconds in each round, so that a short one is timed well.
-_LEAST_SECONDS = 1e-3
-# A route must be this much faster than the simpler ones before it.
+# In each round, a short call is repeated for this many seconds.
+_OPERATION_SECONDS, _MODEL_SECONDS = 1e-3, 0.1
+# The advice is the simplest route that takes at most this many times as long as the fastest.
 _MARGIN = 1.05
-_AS_IT_IS = "as it is"
+
+Show = Callable[[str], None]
 
 
 class Row(NamedTuple):
@@ -36,17 +32,22 @@ class Row(NamedTuple):
     stock: float  # The seconds of all the calls.
     ours: float
     algorithm: str  # Or "aten: " and the reason that the call is left to stock.
+    chosen_by: str = "estimate"
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """Pickles of earlier releases lack the fields that have defaults."""
+
     rows: list[Row]
     share: float  # Of the rows, in the time of the model as it is.
     seconds: dict[str, float]  # Of the whole model, as it is and on each route.
     route: str | None
+    line: str | None = None  # It puts a program on `route`.
+    notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        total = self.seconds[_AS_IT_IS]
+        total = self.seconds[AS_IT_IS]
         if not internals.COMPLETE:
             return f"The model takes {_ms(total)} ms. No route uses our kernels on this torch."
         lines = _table(self.rows) if self.rows else ["The model ran no pad or convolution."]
@@ -57,9 +58,10 @@ class Report:
         lines += [
             f"With {route} it takes {_ms(seconds)} ms: {total / seconds:.2f}x."
             for route, seconds in self.seconds.items()
-            if route != _AS_IT_IS
+            if route != AS_IT_IS
         ]
-        return "\n".join([*lines, f"Route to use: {self.route or 'none, as none is faster'}."])
+        advice = self.line or self.route or "none, as none is faster."
+        return "\n".join([*lines, *self.notes, f"Route to use: {advice}"])
 
 
 def _ms(seconds: float) -> str:
@@ -67,129 +69,141 @@ def _ms(seconds: float) -> str:
 
 
 def _table(rows: list[Row]) -> list[str]:
-    cells = [("Module", "Operator", "Shapes", "Calls", "Stock ms", "Ours ms", "Algorithm")]
-    for path, name, shapes, calls, stock, ours, algorithm in rows:
+    cells = [("Module", "Operator", "Shapes", "Calls", "Stock ms", "Ours ms", "By", "Algorithm")]
+    for path, name, shapes, calls, stock, ours, algorithm, chosen_by in rows:
         *operands, output = ("x".join(map(str, shape)) for shape in shapes)
-        sizes = f"{' * '.join(operands)} -> {output}"
-        cells.append((path or "(model)", name, sizes, str(calls), _ms(stock), _ms(ours), algorithm))
+        sizes, times = f"{' * '.join(operands)} -> {output}", (_ms(stock), _ms(ours))
+        cells.append((path or "(model)", name, sizes, str(calls), *times, chosen_by, algorithm))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    line = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>><", widths, strict=True))
+    line = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>><<", widths, strict=True))
     return [line.format(*row).rstrip() for row in cells]
 
 
-def report(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
-    """Times `model(*args, **kwargs)` and each of its pads and convolutions, stock's and ours.
+def report(
+    model: Function,
+    /,
+    *args: Any,
+    time_training: bool = False,
+    time_backend: bool = True,
+    **kwargs: Any,
+) -> Report:
+    """Times `model(*args, **kwargs)` on each route, and each of its pads and convolutions.
 
-    The result prints as a table, which ends with the route that made the model fastest. It runs
-    copies of the model up to 17 times, without gradients, and each run gets its own copy of the
-    arguments. The random generators are put back afterwards.
+    The result prints as a table, which ends with the line that made the model fastest. A module, or
+    a method of one, runs on copies. Any other callable is called as it is, many times. Each run
+    gets its own copy of the arguments, and the random generators are put back afterwards.
+
+    `time_training` adds a backward pass to each run. Without `time_backend` nothing is compiled.
     """
-    checked(model)
-    with (
-        _keeping_generators(),
-        torch.inference_mode(False),
-        torch.no_grad(),
-        # Compiled parts run eagerly, so that their calls show and their caches stay as they are.
-        torch.compiler.set_stance("force_eager"),
-    ):
-        shared = uncopyable(model)
-        copied = copy_of(model, shared)
+    if not callable(model):
+        raise TypeError(f"model must be callable, got {type(model).__name__}")
+    for name, value in ("time_training", time_training), ("time_backend", time_backend):
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} must be True or False, got {value!r}")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(timing.keeping_generators())
+        if time_training or module_of(model) is not None:
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.set_grad_enabled(time_training))
+        if not time_backend:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        show = stack.enter_context(timing.progress())
+        return _report(Subject(model), (args, kwargs), time_training, time_backend, show)
 
-        def run(model: nn.Module) -> float:
-            positional, keywords = internals.map_leaves(_fresh, (args, kwargs))
-            return _seconds(lambda: model(*positional, **keywords))
 
-        if not internals.COMPLETE:
-            return Report([], 0.0, {_AS_IT_IS: run(copied)}, None)
-        with disable(), recording(copied) as counts:
-            run(copied)
-        operations = {operation for _, operation in counts}
-        stock, ours = _time_operations(operations)
-        routes = {_AS_IT_IS: (disable, copied)}
-        if operations:
-            routes |= _routes(copied, can_copy=not shared)
-        samples: dict[str, list[float]] = {route: [] for route in routes}
-        for _ in range(_ROUNDS + 1):
-            for route, (setting, each) in routes.items():
-                with setting():
-                    samples[route].append(run(each))
-    seconds = {route: statistics.median(times[1:]) for route, times in samples.items()}
+def _report(subject: Subject, arguments: Any, trains: bool, compiles: bool, show: Show) -> Report:
+    def run(function: Function, differentiates: bool = False) -> float:
+        args, kwargs = internals.map_leaves(timing.fresh, arguments)
+        if differentiates:
+            return timing.seconds(lambda: timing.backward(function(*args, **kwargs)))
+        return timing.seconds(lambda: function(*args, **kwargs))
+
+    if not internals.COMPLETE:
+        return Report([], 0.0, {AS_IT_IS: run(subject.function, trains)}, None)
+    show("listing the calls")
+    with disable(), recording(subject.model) as recorded:
+        run(subject.function)
+    # A function may be a whole training step, with a backward pass of its own.
+    timed = functools.partial(run, differentiates=trains and not recorded.has_backward)
+    trains = trains or recorded.has_backward
+    counts = recorded.counts
+    operations = dict.fromkeys(operation for _, operation in counts)
+    stock, ours = _time_operations(operations, trains, show)
     rows = [
-        Row(path, op.name, op.shapes, calls, calls * stock[op], calls * ours[op], op.algorithm)
+        Row(
+            path, op.name, op.shapes, calls, calls * stock[op], calls * ours[op], *op.choice(trains)
+        )
         for (path, op), calls in counts.items()
     ]
+    routes = [subject.as_it_is(), *(subject.routes(trains, compiles) if operations else [])]
+    seconds, notes = _time_routes(routes, timed, show)
+    if trains:
+        notes.insert(0, "The times include the backward pass.")
+    elif operations and subject.model is not None and subject.model.training:
+        notes.append("The model is in training mode: call eval(), or pass time_training=True.")
+    if recorded.has_traced:
+        notes.append("Traced convolutions become ours through freeze, and not through enable().")
     spent = sum(calls * (ours if op.is_ours else stock)[op] for (_, op), calls in counts.items())
-    return Report(rows, min(spent / seconds[_AS_IT_IS], 1.0), seconds, fastest_route(seconds))
+    by_name = {route.name: time for route, time in seconds.items()}
+    best = fastest_route(by_name)
+    line = next((route.line for route in seconds if route.name == best), None)
+    return Report(rows, min(spent / by_name[AS_IT_IS], 1.0), by_name, best, line, tuple(notes))
 
 
 def fastest_route(seconds: dict[str, float]) -> str | None:
-    best = _AS_IT_IS
-    for route in seconds:
-        if seconds[route] * _MARGIN < seconds[best]:
-            best = route
-    return None if best == _AS_IT_IS else best
+    """`seconds` has the simplest first."""
+    least = min(seconds.values())
+    best = next(route for route, time in seconds.items() if time <= least * _MARGIN)
+    return None if best == AS_IT_IS else best
 
 
-def _routes(model: nn.Module, can_copy: bool) -> dict[str, Any]:
-    """The setting and the model of each, the simplest first. `freeze` is for inference."""
-    routes: dict[str, Any] = {"enable()": (enable, model)}
-    if can_copy and not (model.training or isinstance(model, torch.jit.ScriptModule)):
-        frozen = freeze(model)
-        routes["freeze(model)"] = disable, frozen
-        routes["freeze(model) and enable()"] = enable, frozen
-    return routes
+def _time_routes(
+    routes: list[Route], run: Callable[[Function], float], show: Show
+) -> tuple[dict[Route, float], list[str]]:
+    """The seconds on each route that works, and a note on each that does not."""
+    calls: dict[Route, Callable[[], float]] = {}
+    rough: dict[Route, float] = {}
+    notes = []
+
+    def prepare(route: Route, call: Callable[[], float] | None = None) -> None:
+        show(f"preparing {route.name}")
+        try:
+            with route.settings():
+                call = call or functools.partial(run, route.make())
+                # The first run compiles, packs or tunes, and TorchScript optimizes in the second.
+                rough[route] = min(call() for _ in range(3))
+            calls[route] = call
+        except Exception as error:  # The model has run as it is, so another route may still help.
+            if route.name == AS_IT_IS:
+                raise
+            reason = " ".join(str(error).strip().splitlines()[:2])
+            notes.append(f"With {route.name} it fails: {type(error).__name__}: {reason}")
+
+    for route in routes:
+        prepare(route)
+    # Tuning costs many runs, so only the likeliest route gets it.
+    if others := [route for route in calls if route.name != AS_IT_IS]:
+        likeliest = min(others, key=rough.__getitem__)
+        prepare(likeliest.tuned(), calls[likeliest])
+    samples: dict[Route, list[float]] = {route: [] for route in calls}
+    for round in range(1, _ROUNDS + 1):
+        for route, call in calls.items():
+            show(f"timing {route.name}, round {round} of {_ROUNDS}")
+            with route.settings():
+                samples[route].append(timing.warm(call, _MODEL_SECONDS))
+    return {route: statistics.median(times) for route, times in samples.items()}, notes
 
 
-def _time_operations(operations: set[Operation]) -> list[dict[Operation, float]]:
+def _time_operations(
+    operations: Iterable[Operation], trains: bool, show: Show
+) -> list[dict[Operation, float]]:
     """The seconds of stock's and of ours, which take turns."""
-    sides = {disable: "stock", enable: "ours"}
-    samples: dict[Any, list[float]] = {(side, op): [] for side in sides for op in operations}
-    for _ in range(_ROUNDS):
-        for setting, side in sides.items():
+    samples: dict[Any, list[float]] = {(side, op): [] for side in (0, 1) for op in operations}
+    for round in range(1, _ROUNDS + 1):
+        show(f"timing the layers, round {round} of {_ROUNDS}")
+        for side, setting in enumerate((disable, enable)):
             with setting():
-                for operation in operations:
-                    samples[setting, operation].append(_warm_seconds(getattr(operation, side)))
-    return [{op: statistics.median(samples[side, op]) for op in operations} for side in sides]
-
-
-def _warm_seconds(call: Replay) -> float:
-    times = [_seconds(call)]
-    while sum(times) < _LEAST_SECONDS:
-        times.append(_seconds(call))
-    return statistics.median(times)
-
-
-def _seconds(call: Replay) -> float:
-    _wait_for_gpu()
-    start = time.perf_counter()
-    call()
-    _wait_for_gpu()
-    return time.perf_counter() - start
-
-
-def _wait_for_gpu() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-
-
-def _fresh(argument: Any) -> Any:
-    """A model may write to a tensor that it is given, or append to a cache."""
-    if isinstance(argument, Tensor):
-        return argument.detach().clone()
-    if isinstance(argument, nn.Module):
-        return argument
-    try:
-        return copy.deepcopy(argument)
-    except (TypeError, RuntimeError):
-        return argument
-
-
-@contextlib.contextmanager
-def _keeping_generators() -> Iterator[None]:
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(gpus))
-        stack.callback(random.setstate, random.getstate())
-        if numpy := sys.modules.get("numpy"):
-            stack.callback(numpy.random.set_state, numpy.random.get_state())
-        yield
+                for op in operations:
+                    timed = functools.partial(timing.seconds, op.replay(bool(side), trains))
+                    samples[side, op].append(timing.warm(timed, _OPERATION_SECONDS))
+    return [{op: statistics.median(samples[side, op]) for op in operations} for side in (0, 1)]
