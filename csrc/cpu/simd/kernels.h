@@ -156,6 +156,21 @@ struct Col2Im {
   Index count;
 };
 
+// A magnitude's bits, which order as it does.
+template <class T>
+using Level = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
+
+// peaks[i] is the largest magnitude of tile[rows[r] + i] * scales[r], in whole vectors.
+template <class T>
+struct ColumnPeaks {
+  const T* tile;
+  const Index* rows;
+  Index count, length;
+  T* peaks;
+  bool merges = false;  // With what `peaks` holds.
+  const T* scales = nullptr;
+};
+
 template <class T>
 struct MathKernels {
   void (*gemm)(const Gemm<T>&);
@@ -164,6 +179,11 @@ struct MathKernels {
   void (*winograd)(int scheme, Transform, const WinogradTiles<T>&);
   void (*col2im)(const Col2Im<T>&);  // tile += columns
   void (*im2col)(const Col2Im<T>&);  // columns = tile
+  // Raises each row's peak to its largest magnitude, in whole vectors, and returns the largest.
+  T (*row_peaks)(const T* tile, Index step, Index rows, Index width, T* peaks);
+  void (*column_peaks)(const ColumnPeaks<T>&);
+  // The next index whose value is smaller in magnitude than its limit, or `end`.
+  Index (*find_below)(const T* values, const T* limits, Index from, Index end);
 };
 
 // `count` evenly spaced positions of a tensor.

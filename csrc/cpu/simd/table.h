@@ -27,6 +27,7 @@ TPE_PRAGMA(GCC target(TPE_TARGET))
 #include "cpu/simd/conv/depthwise_rows.h"
 #include "cpu/simd/conv/dots.h"
 #include "cpu/simd/conv/gemm.h"
+#include "cpu/simd/conv/peaks.h"
 #include "cpu/simd/conv/stage.h"
 #include "cpu/simd/conv/winograd.h"
 #include "cpu/simd/pad/copy.h"
@@ -40,8 +41,9 @@ TPE_PRAGMA(GCC target(TPE_TARGET))
 namespace tpe::cpu::TPE_ISA {
 
 template <class T>
-constexpr MathKernels<T> kMath{gemm<T>,     lanes<T>,        dots<T>,
-                               winograd<T>, col2im<T, true>, col2im<T, false>};
+constexpr MathKernels<T> kMath{gemm<T>,      lanes<T>,        dots<T>,
+                               winograd<T>,  col2im<T, true>, col2im<T, false>,
+                               row_peaks<T>, column_peaks<T>, find_below<T>};
 
 template <class S>
 constexpr DtypeKernels kDtype{read<S, PixelCopy>,   write<S, PixelCopy>, read<S, PlanarCopy>,

@@ -33,12 +33,13 @@ std::optional<Blocking> gradient_blocking(const ConvPlan& plan, const Shape& sha
 // Halves a weight gradient's blocks, which changes no sum, until a group has that many.
 void narrow_blocks(Blocking& blocking, Index wanted);
 
-// These run a blocking, and return whether every result was finite.
+// These run a blocking. They return false if the call needs another algorithm: for its exact sums,
+// or because the transforms overflowed or met a weight that is not finite.
 bool forward(const ConvPlan& plan, const Blocking& blocking, const ConvData& data,
              const void* packed);
 bool weight_gradient(const ConvPlan& plan, const Blocking& blocking, const ConvData& data);
 
-// Transforms the whole weight, block after block.
+// Transforms the whole weight, block after block, behind a line that says if it needs exact sums.
 Index packed_bytes(const ConvPlan& plan, const Blocking& blocking);
 void pack(const ConvPlan& plan, const Blocking& blocking, const void* weight, void* packed);
 

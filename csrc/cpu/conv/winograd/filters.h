@@ -76,12 +76,15 @@ class Filters {
     return finite;
   }
 
- private:
+  // Where a row of a block starts in the weight.
   Index first(const Block& block, Index row) const {
     return block.group * group_stride_ + (block.source + row) * source_stride_ +
            block.result * result_stride_;
   }
+  Index source_stride() const { return source_stride_; }
+  Index result_stride() const { return result_stride_; }
 
+ private:
   template <class T>
   void transform(Transform transform, Index row, Index rows, Index columns, T* taps,
                  T* points) const {

@@ -3,9 +3,10 @@
 #include <atomic>
 
 #include "cpu/conv/bias.h"
-#include "cpu/conv/winograd/filters.h"
-#include "cpu/conv/winograd/non_finite.h"
-#include "cpu/conv/winograd/tiles.h"
+#include "cpu/conv/finite.h"
+#include "cpu/conv/winograd/direct_sums.h"
+#include "cpu/conv/winograd/exact.h"
+#include "cpu/conv/winograd/windows.h"
 
 namespace tpe::cpu::winograd {
 namespace {
@@ -42,19 +43,13 @@ class Worker {
         products_(shape_.points * product_step_),
         result_tile_(layout_.size),
         own_block_(job.packed ? 0 : job.filters.block_step()),
-        taps_(job.packed ? 0 : Filters::kRows * job.filters.row()) {}
+        taps_(job.packed ? 0 : Filters::kRows * job.filters.row()),
+        windows_(job.plan, shape_, source_.staged(), layout_) {}
 
-  // A task whose results are not finite is done again with care, as are this thread's later ones.
-  // If that does not help, the whole call will be, so the other tasks are left.
+  // Once a task has failed, the whole call will be made in another way, so the others are left.
   void operator()(Index begin, Index end) {
     for (Index task = begin; task < end && job_.finite; ++task) {
-      if (run(task)) continue;
-      if (!non_finite_) {
-        non_finite_.emplace(job_.plan, shape_, source_.staged(), job_.data.w);
-        group_ = -1;
-        if (run(task)) continue;
-      }
-      job_.finite = false;
+      if (!run(task)) job_.finite = false;
     }
   }
 
@@ -64,12 +59,7 @@ class Worker {
     const Index first_block = task % per_box * blocking_.source_blocks;
     const Block block(blocking_, first_block);
     if (box_ != task / per_box) move_to(task / per_box);
-    if (std::exchange(group_, block.group) != block.group) {
-      source_.read(shape_.to_y ? job_.data.x : job_.data.y, block.group * shape_.source_channels,
-                   shape_.source_channels, [&](T* tile, Index first, Index count) {
-                     if (non_finite_) non_finite_->take(tile, first, count);
-                   });
-    }
+    if (std::exchange(group_, block.group) != block.group) read();
     for (Index i = 0; i < blocking_.source_blocks; ++i) multiply(first_block + i);
     return store(block);
   }
@@ -80,9 +70,27 @@ class Worker {
     source_.move_to(box);
     result_.move_to(shape_.result_box(box));
     if (std::exchange(size_, box.size) == box.size) return;
-    shape_.list_corners(size_, layout_.pitch, corners_);
-    list_offsets(shape_.rank, size_, source_.pitch(), rows_);
+    shape_.list_corners(size_, layout_.pitch, all_corners_);
+    list_offsets(shape_.rank, size_, source_.pitch(), all_rows_);
     list_ranges();
+  }
+
+  void read() {
+    const void* const tensor = shape_.to_y ? job_.data.x : job_.data.y;
+    const Index channels = shape_.source_channels, first = group_ * channels;
+    windows_.start(size_);
+    source_.read(tensor, first, channels,
+                 [&](T* tile, Index, Index count) { windows_.note(tile, count); });
+    if (!windows_.is_finite()) {
+      source_.read(tensor, first, channels,
+                   [&](T* tile, Index, Index count) { windows_.clean(tile, count); });
+    }
+    rows_ = all_rows_, corners_ = all_corners_;
+    if (!(mends_ = windows_.judge(result_.filled()))) return;
+    windows_.drop_empty_tiles(rows_), windows_.drop_empty_tiles(corners_);
+    if (!windows_.has_redone()) return;
+    if (!direct_) direct_.emplace(job_.plan, blocking_, job_.filters, job_.tiling.size());
+    direct_->read(tensor, job_.tiling.box(box_), first);
   }
 
   // For each point and phase of the result, the filters that are not zero there.
@@ -153,12 +161,27 @@ class Worker {
       job.spatial = result_tile_.get() + slot, job.points = products_.get() + slot;
       kernels_.winograd(shape_.scheme, Transform::kAt, job);
     }
+    if (mends_ && !mend(block, job.bias)) return false;
     void* tensor = shape_.to_y ? job_.data.y : job_.data.x;
-    const bool mended = non_finite_ && non_finite_->add(block, shape_.result_box({{}, size_}).size,
-                                                        layout_, result_tile_.get());
-    const bool finite =
-        result_.write(tensor, first, block.results, result_tile_.get(), job_.data.epilogue);
-    return finite || mended;
+    return result_.write(tensor, first, block.results, result_tile_.get(), job_.data.epilogue) ||
+           mends_;
+  }
+
+  // Replaces the results that the transforms cannot be trusted with. Returns false if they gave one
+  // that is not finite, which only an overflow or such a weight can cause.
+  bool mend(const Block& block, const T* bias) {
+    T* const tile = result_tile_.get();
+    for (Index corner : corners_) {
+      for (Index at : windows_.results_of_tile()) {
+        if (!all_finite(tile + corner + at, block.results)) return false;
+      }
+    }
+    for (Index at : windows_.empty()) std::copy_n(bias, block.results, tile + at);
+    for (Index at : windows_.with_nan()) {
+      std::fill_n(tile + at, block.results, std::numeric_limits<T>::quiet_NaN());
+    }
+    if (windows_.has_redone()) direct_->sum(job_.data.w, block, windows_, bias, tile);
+    return true;
   }
 
   const Job<T>& job_;
@@ -171,11 +194,13 @@ class Worker {
   const Index product_row_, product_step_;
   Scratch<T> products_, result_tile_, own_block_;  // The first is [point][tile][phase][channel].
   std::vector<T> taps_;
-  std::optional<NonFiniteTerms<T>> non_finite_;
+  Windows<T> windows_;
+  std::optional<DirectSums<T>> direct_;
 
   Index box_ = -1, group_ = -1, depth_ = 0;
   Extents size_{};
-  Indices corners_, rows_, starts_;
+  bool mends_ = false;
+  Indices all_corners_, all_rows_, corners_, rows_, starts_;  // The tiles, and those not empty.
   std::vector<KRange> ranges_;
 };
 
@@ -232,17 +257,23 @@ bool run(const ConvPlan& plan, const Blocking& blocking, const ConvData& data, c
 
 bool forward(const ConvPlan& plan, const Blocking& blocking, const ConvData& data,
              const void* packed) {
+  if (packed ? *static_cast<const char*>(packed) : weight_needs_exact_sums(plan, data.w))
+    return false;
+  if (packed) packed = static_cast<const char*>(packed) + kCacheLine;
   return plan.number == Number::kFloat64
              ? run(plan, blocking, data, static_cast<const double*>(packed))
              : run(plan, blocking, data, static_cast<const float*>(packed));
 }
 
 Index packed_bytes(const ConvPlan& plan, const Blocking& blocking) {
-  return block_count(plan, blocking) * (blocking.block_size() + blocking.shape.points * kRowUnit) *
-         sum_size(plan.number);
+  return kCacheLine + block_count(plan, blocking) *
+                          (blocking.block_size() + blocking.shape.points * kRowUnit) *
+                          sum_size(plan.number);
 }
 
 void pack(const ConvPlan& plan, const Blocking& blocking, const void* weight, void* packed) {
+  std::memset(packed, weight_needs_exact_sums(plan, weight), kCacheLine);
+  packed = static_cast<char*>(packed) + kCacheLine;
   const Filters filters(plan, blocking);
   plan.number == Number::kFloat64
       ? pack_all(plan, blocking, filters, weight, static_cast<double*>(packed))

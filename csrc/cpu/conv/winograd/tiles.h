@@ -67,6 +67,16 @@ class TransformedTiles {
     }
   }
 
+  // Where each phase of each position of the current box lies in the staged tile.
+  void list_staged(Indices& rows) const {
+    Extents size = box_of({{}, tiles_}).size;
+    rows.clear();
+    for_each_index(shape_.rank, size.data(), layout_.pitch.data(), layout_.pitch.data(), 0, 0,
+                   [&](Index at, Index) {
+                     for (Index phase : layout_.phases) rows.push_back(at + phase);
+                   });
+  }
+
   const T* at_point(Index point) const { return points_.get() + point * point_step_; }
   const TileLayout& staged() const { return layout_; }
   Index row() const { return row_; }                // From one tile to the next.

@@ -3,7 +3,8 @@
 // order.
 #include "cpu/conv/bias.h"
 #include "cpu/conv/splits.h"
-#include "cpu/conv/winograd/filters.h"
+#include "cpu/conv/winograd/audit.h"
+#include "cpu/conv/winograd/exact.h"
 #include "cpu/conv/winograd/tiles.h"
 
 namespace tpe::cpu::winograd {
@@ -21,27 +22,38 @@ class Worker {
         live_(shape_.live_points()),
         y_(shape_, true, blocking.tiling.size(), blocking.source_block),
         x_(shape_, false, blocking.tiling.size(), blocking.result_block),
-        sums_(filters.block_step()) {}
+        sums_(filters.block_step()),
+        rounding_(blocking, filters) {}
 
   void sum(Index split, Index index, T* taps) {
     const Block block(blocking_, index);
+    const Index x_channel = block.group * shape_.result_channels + block.result;
     const Index boxes = blocking_.tiling.count(), first = split * boxes / blocking_.splits;
+    // A split of one box keeps x's tiles, and so their peaks, for the next block.
+    if (box_ != first || x_channel_ != x_channel) rounding_.forget(true), x_channel_ = -1;
+    rounding_.forget(false);
     for (Index box = first; box < (split + 1) * boxes / blocking_.splits; ++box) {
       move_to(box);
-      read(y_, data_.y, block.group * shape_.source_channels + block.source, block.sources);
-      const Index x_channel = block.group * shape_.result_channels + block.result;
-      if (std::exchange(x_channel_, x_channel) != x_channel)
-        read(x_, data_.x, x_channel, block.results);
+      read(false, block.group * shape_.source_channels + block.source, block.sources);
+      read(true, x_channel, block.results);
       multiply(block, box > first);
     }
-    std::fill_n(taps, blocking_.source_block * filters_.row(), T{});
-    filters_.to_taps(block, sums_.get(), taps);
+    finish(block, taps);
   }
 
  private:
-  void read(TransformedTiles<T>& tiles, const void* tensor, Index first, Index count) {
-    tiles.read(tensor, first, count, [&](T* staged, Index, Index) {
+  void finish(const Block& block, T* taps) {
+    std::fill_n(taps, Audit<T>::block_size(blocking_, filters_), T{});
+    filters_.to_taps(block, sums_.get(), taps);
+    rounding_.estimate(block, sums_.get(), taps + blocking_.source_block * filters_.row());
+  }
+
+  void read(bool of_x, Index first, Index count) {
+    if (of_x && std::exchange(x_channel_, first) == first) return;
+    TransformedTiles<T>& tiles = of_x ? x_ : y_;
+    tiles.read(of_x ? data_.x : data_.y, first, count, [&](T* staged, Index c, Index width) {
       if (cleans_) zero_non_finite(staged, tiles.staged().size);
+      rounding_.note(of_x, staged, of_x ? x_rows_ : y_rows_, c, width);
     });
   }
 
@@ -52,6 +64,7 @@ class Worker {
     y_.move_to(box);
     x_.move_to(box);
     if (std::exchange(size_, box.size) == box.size) return;
+    y_.list_staged(y_rows_), x_.list_staged(x_rows_);
     groups_ = shape_.group_offsets(y_.pitch());
     // The sum runs over lines of tiles, which join where y has no halo between them.
     lines_.clear();
@@ -92,10 +105,11 @@ class Worker {
   const std::vector<uint64_t> live_;
   TransformedTiles<T> y_, x_;
   Scratch<T> sums_;
+  Rounding<T> rounding_;
 
   Index box_ = -1, x_channel_ = -1;
   Extents size_{};
-  Indices groups_;
+  Indices groups_, y_rows_, x_rows_;
   std::vector<KRange> lines_;
 };
 
@@ -104,12 +118,22 @@ bool run(const ConvPlan& plan, Blocking blocking, const ConvData& data) {
   const Index threads = threads_for(blocking.cycles);
   narrow_blocks(blocking, ceil_div(threads, plan.groups * blocking.splits));
   const Filters filters(plan, blocking);
+  const TermSample sample(plan);
+  if (gradient_needs_exact_sums(plan, data, sample)) return false;
   if (data.bias) sum_bias(plan, data);
-  return sum_weight_splits<T>(
+  Audit<T> audit(plan, blocking, filters, data, sample);
+  const bool finite = sum_weight_splits<T>(
       plan, data, plan.groups * blocking.source_blocks * blocking.result_blocks, blocking.splits,
-      blocking.source_block * filters.row(), threads,
+      Audit<T>::block_size(blocking, filters), threads,
       [&](bool cleans) { return std::make_unique<Worker<T>>(blocking, filters, data, cleans); },
-      [&](Index index, T* taps) { return filters.write(data.w, Block(blocking, index), taps); });
+      [&](Index index, T* taps) {
+        const Block block(blocking, index);
+        if (!filters.write(data.w, block, taps)) return false;
+        audit.check(block, taps);
+        return true;
+      });
+  return finite && !audit.has_failed_whole() &&
+         redo_channels(plan, data, audit.failed(true), audit.failed(false));
 }
 
 }  // namespace

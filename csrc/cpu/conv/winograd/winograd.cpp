@@ -13,11 +13,20 @@
 //   3. tiles.h        stages a box of the source and applies Bt.
 //   4. filters.h      applies G to the weight: ahead of time, once for the call, or for each box.
 //   5. forward.cpp    multiplies at each point, applies At and stores.
-//   6. non_finite.h   takes over the infinities and NaNs of the source, once a task has met one.
 //
 // weight_gradient.cpp applies A to the other tensor, sums over the tiles at each point, and then
 // applies Gt.
+//
+// The transforms mix a whole tile, so their rounding follows its largest value, where a direct
+// sum's follows only its own terms. These keep every result as exact as its terms allow:
+//
+//   exact.cpp         declines the operands whose users count on exact sums.
+//   windows.h         finds the results whose window is empty, not finite, or far quieter than its
+//                     tile, and direct_sums.h computes them.
+//   audit.h           finds the channels of a weight gradient in which a tap's terms are too small
+//                     for the rounding, and redo.cpp computes them.
 #include "cpu/conv/conv.h"
+#include "cpu/conv/live_terms.h"
 #include "cpu/conv/machine.h"
 #include "cpu/conv/winograd/blocking.h"
 
@@ -28,6 +37,12 @@ using namespace winograd;
 
 // The number of a packed form.
 Index form_of(int scheme, int axes) { return 2 * scheme + axes - 1; }
+
+// Whether the first or the last tap meets only padding.
+bool has_dead_tap(const ConvAxis& axis) {
+  return terms_of(Target::kW, axis, 0).count <= 0 ||
+         terms_of(Target::kW, axis, axis.kernel - 1).count <= 0;
+}
 
 std::optional<Blocking> best_blocking(const Request& request) {
   const ConvPlan& plan = request.plan;
@@ -45,6 +60,9 @@ std::optional<Blocking> best_blocking(const Request& request) {
       const std::optional<Shape> shape = Shape::of(plan, scheme, axes);
       if (!shape) continue;
       if (plan.target == Target::kW) {
+        // The audit would have every channel redone.
+        if (has_dead_tap(plan.axes[shape->inner]) || has_dead_tap(plan.axes[shape->outer]))
+          continue;
         offer(gradient_blocking(plan, *shape));
       } else if (!packed) {
         offer(forward_blocking(plan, *shape, Weights::kShared));
