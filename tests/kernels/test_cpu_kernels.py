@@ -15,8 +15,8 @@ from forcing import AVAILABLE, OPS, PIECES, PRIVATE, forced, operators_of, run_b
 import torch_pad_ext as tpe
 from torch_pad_ext._ops.select import ALGORITHMS, INSTRUCTION_SETS, Choice
 
-# F(3, 2) on one axis and on two. Its matrices hold only halves, so it is exact on whole numbers.
-EXACT_FORMS = 0, 1
+# F(3, 2) on one axis and on two.
+SMALLEST = 0, 1
 
 
 def algorithm_of(case):
@@ -37,11 +37,15 @@ LARGE = [
     layer(2, 7, 1, 1, (9001,), 12, 2, 5),
     layer(1, 3, 2, 3, (101, 83), 5, 3, 1),
     layer(2, 2, 150, 53, (17, 19), 1, 1, 0),
+    layer(1, 1, 1250, 1190, (3, 5), 1, 1, 0, layouts=LAST),
+    layer(1, 1, 90, 300, (15, 16), 3, 1, 1, layouts=LAST),
+    layer(2, 300, 1, 1, (9, 45), 9, 1, 4, layouts=LAST),
+    layer(1, 139, 2, 2, (3, 37, 5), 3, 2, 1, layouts=LAST),
 ]
 
 
 def whole_number_calls(case, dtype):
-    """Sums of these are exact in any order, and through F(3, 2)."""
+    """Sums of these are exact in any order."""
 
     def whole(value):
         return value.clamp_(-2, 2).round_() if isinstance(value, torch.Tensor) else value
@@ -84,7 +88,7 @@ def oracle_results(name, arguments):
 @pytest.mark.parametrize("instruction_set", AVAILABLE)
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_random_cases_match_float64(algorithm, instruction_set):
-    family = "depthwise" if algorithm.startswith("depthwise") else None
+    family = cases.family_for(algorithm)
     seed = 100 + 3 * ALGORITHMS.index(algorithm) + INSTRUCTION_SETS.index(instruction_set)
     checked = Counter()
     with forced(algorithm, instruction_set):
@@ -100,18 +104,39 @@ def test_random_cases_match_float64(algorithm, instruction_set):
 
 
 def applies(algorithm, case):
-    return algorithm is None or algorithm_of(case) == algorithm
+    if algorithm is None or "conv_transpose" in operators_of(algorithm):
+        return algorithm in (None, algorithm_of(case))
+    _, w, _, y = case.tensors()
+    return (
+        Choice.read(PRIVATE.explain(y, w, None, False, case.size, *case.geometry)).name == algorithm
+    )
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS[1:])
+def test_large_cases_by_winograd():
+    """It declines whole numbers. One term that is lost would be a thousand times the bound."""
+    reached = set()
+    for case in LARGE[:7]:
+        calls = families.calls(case, torch.float64)
+        expected = stock_results_by_name(case, calls)
+        for step, instruction_set in enumerate(AVAILABLE):
+            with forced(
+                "winograd", instruction_set, form=SMALLEST[len(case.size) > 1 and step > 0]
+            ):
+                actual = run_by("winograd", calls) if applies("winograd", case) else {}
+            reached |= set(actual)
+            for name, tensors in actual.items():
+                torch.testing.assert_close(tensors, expected[name], rtol=0, atol=1e-10)
+    assert reached == operators_of("winograd")
+
+
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS[1:] if name != "winograd"])
 def test_large_cases_are_exact(algorithm):
     reached = set()
     for index, case in enumerate(LARGE):
         expected = None
         for step, instruction_set in enumerate(AVAILABLE):
             dtype = (torch.float32, torch.float64)[(index + step) % 2]
-            form = EXACT_FORMS[len(case.size) > 1 and step > 0]
-            with forced(algorithm, instruction_set, form=form):
+            with forced(algorithm, instruction_set, form=step % 2):
                 if not applies(algorithm, case):
                     continue
                 calls = whole_number_calls(case, dtype)
@@ -148,6 +173,8 @@ def test_an_infinity_reaches_only_what_the_direct_sum_gives_it(algorithm, spoile
     case = layer(2, *((5, 1, 1) if depthwise else (1, 5, 18)), (7, 8), kernel, 2, 1)
     case = suited(algorithm, case)
     x, w, bias, y = (tensor.abs() + 1 for tensor in case.tensors())
+    if algorithm == "winograd":  # It declines weights of one sign.
+        x, w, bias, y = case.tensors(torch.float64)
     (x, w, y)[spoiled][0, 0, 0, 0] = value
     calls = {
         "conv_transpose": (x, w, bias, case.output_size, *case.geometry),
@@ -157,11 +184,11 @@ def test_an_infinity_reaches_only_what_the_direct_sum_gives_it(algorithm, spoile
         "padded_conv_weight": (y, x, True, case.kernel, *case.geometry[:-1], (0, 4)),
     }
     with forced(algorithm):
-        assert algorithm_of(case) == algorithm
+        assert applies(algorithm, case)
         actual = run_by(None, calls)
     for name, tensors in actual.items():
         for tensor, array in zip(tensors, oracle_results(name, calls[name]), strict=True):
-            torch.testing.assert_close(tensor, torch.from_numpy(array).float(), equal_nan=True)
+            torch.testing.assert_close(tensor, torch.from_numpy(array).to(x), equal_nan=True)
     assert not all(tensors[0].isfinite().all() for tensors in actual.values())
 
 
@@ -172,7 +199,7 @@ def test_the_smallest_winograd_errs_at_most_three_times_as_much_as_the_plain_sum
     calls = case.calls()
     exact, errors = stock_results(case, calls), {}
     for algorithm in ("winograd", "phase_gemm"):
-        with forced(algorithm, form=EXACT_FORMS[len(size) > 1]):
+        with forced(algorithm, form=SMALLEST[len(size) > 1]):
             assert algorithm_of(case) == algorithm
             errors[algorithm] = [
                 (a - b).abs().max() for a, b in zip(results(calls), exact, strict=True)
@@ -296,7 +323,7 @@ def test_a_wrong_packed_weight_is_refused():
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_fused_neighbours_equal_the_separate_steps(algorithm):
-    family, reached = "depthwise" if algorithm.startswith("depthwise") else None, set()
+    family, reached = cases.family_for(algorithm), set()
     for index, case in enumerate(cases.conv_cases(48, 7, family)):
         case = suited(algorithm, case)
         name = ("conv_transpose", "padded_conv")[index // 6 % 2]
@@ -316,7 +343,7 @@ def test_fused_neighbours_equal_the_separate_steps(algorithm):
             )
         oracle.assert_close(actual, expected.numpy())
         reached |= {name} if ran == {algorithm} else set()
-    assert len(reached) == 2
+    assert reached == {"conv_transpose", "padded_conv"} & operators_of(algorithm)
 
 
 @pytest.mark.parametrize("algorithm", ["winograd", "phase_gemm"])

@@ -42,6 +42,14 @@ def test_seeded_hard_data(route):
     assert guarded > 0.8 * len(seeds)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_ordinary_data_stays_with_winograd(rank, dtype):
+    layer = getattr(nn, f"Conv{rank}d")(48, 40, 3, padding=1).to(dtype)
+    x = torch.randn(2, 48, *[(900, 30, 10)[rank - 1]] * rank).relu().to(dtype)
+    assert traced(by_winograd, "convert", layer, x, torch.randn_like(layer(x)))[1] == {"winograd"}
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_every_scheme_on_hard_data(form):
     for seed in range(1000 + 24 * form, 1024 + 24 * form):

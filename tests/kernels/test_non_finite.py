@@ -11,7 +11,7 @@ import oracle
 import pytest
 import torch
 from cases import ConvCase
-from forcing import OPS, PIECES, forced, run_by, traced
+from forcing import OPS, PIECES, forced, operators_of, run_by, traced
 
 from torch_pad_ext._ops.select import ALGORITHMS
 
@@ -35,9 +35,9 @@ def spoil(rng, tensor):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_random_cases(algorithm):
     rng, checked = random.Random(0), 0
-    family = "depthwise" if algorithm.startswith("depthwise") else None
+    family, names = cases.family_for(algorithm), sorted(operators_of(algorithm))
     for index, case in enumerate(cases.conv_cases(180, 500 + ALGORITHMS.index(algorithm), family)):
-        name = families.NAMES[index % 6]
+        name = names[index % len(names)]
         call = families.calls(cases.suited(algorithm, case), cases.FLOATS[index // 6 % 4])[name]
         if rng.random() < 0.3:  # Infinities of one sign then do not cancel.
             call = (call[0].abs(), call[1].abs(), *call[2:])

@@ -211,15 +211,29 @@ def layer(batch, groups, inputs, outputs, size, kernel, stride, offset, **option
     return ConvCase(batch, groups, inputs, outputs, size, *lists, (0,) * rank, **options)
 
 
+def family_for(algorithm):
+    """The family of `conv_cases` that an algorithm takes, or None for all."""
+    return "depthwise" if algorithm.startswith(("depthwise", "small_groups")) else None
+
+
 def suited(algorithm, case):
     """The case, changed as far as an algorithm that takes few needs."""
-    if algorithm == "depthwise_pixels":
-        return replace(case, layouts=LAST)
+    options = {"bias": case.bias, "seed": case.seed}
+    channels = case.in_channels, case.out_channels
+    if algorithm in ("depthwise_pixels", "small_groups"):
+        members = 1 if algorithm == "depthwise_pixels" else (2, 2, 4, 8)[case.seed % 4]
+        groups = (16 + case.seed % 21) // members
+        return replace(case, layouts=LAST, groups=groups, in_channels=members, out_channels=members)
     if algorithm == "pixel_gemm":
-        names = "in_channels", "out_channels"
-        channels = {name: max(getattr(case, name), 16 + case.seed % 7) for name in names}
-        return replace(case, layouts=LAST, modes=(0,) * len(case.size), **channels)
+        inputs, outputs = (max(count, 2) for count in channels)
+        modes = (0,) * len(case.size)
+        return replace(case, layouts=LAST, modes=modes, in_channels=inputs, out_channels=outputs)
+    if algorithm == "matrix_vector":
+        size = (*[1] * (len(case.size) - 1), 1 + case.seed % 5)
+        return layer(
+            case.batch, 1, *(3 * n for n in channels), size, 1, 1, 0, layouts=LAST, **options
+        )
     if algorithm != "pointwise":
         return case
-    size, channels = (*case.size[:-1], case.size[-1] + 16), (case.in_channels, case.out_channels)
-    return layer(case.batch, case.groups, *channels, size, 1, 1, 0, bias=case.bias, seed=case.seed)
+    size = *case.size[:-1], case.size[-1] + 16
+    return layer(case.batch, case.groups, *channels, size, 1, 1, 0, **options)

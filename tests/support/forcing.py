@@ -53,5 +53,7 @@ def run_by(algorithm, calls):
 
 def operators_of(algorithm):
     """The operators that an algorithm serves."""
-    lacks_weight = algorithm in ("depthwise_rows", "depthwise_pixels", "pointwise", "pixel_gemm")
+    if algorithm == "matrix_vector":
+        return {"conv", "padded_conv"}
+    lacks_weight = algorithm in ("depthwise_rows", "pointwise", "pixel_gemm")
     return {name for name in families.NAMES if not (lacks_weight and name.endswith("weight"))}

@@ -19,7 +19,9 @@
   ALGORITHM(winograd)                  \
   ALGORITHM(phase_gemm)                \
   ALGORITHM(phase_rows)                \
-  ALGORITHM(depthwise_channels)
+  ALGORITHM(depthwise_channels)        \
+  ALGORITHM(small_groups)              \
+  ALGORITHM(matrix_vector)
 // clang-format on
 
 namespace tpe::cpu {

@@ -119,6 +119,8 @@ std::shared_ptr<const Candidate> best_of(const select::Candidates& ours,
 // NaN.
 void run_trimmed(const Candidate& candidate, const ConvData& data) {
   const ConvPlan& plan = candidate.prepared->plan;
+  const Index bit = Index{1} << candidate.algorithm;
+  if (!(ran.load(std::memory_order_relaxed) & bit)) ran |= bit;
   if (candidate.schedule.run(data)) return;
   if (candidate.substitute) return run_trimmed(*candidate.substitute, data);
   if (plan.target == Target::kW || is_weight_finite(plan, data)) return;
@@ -154,7 +156,6 @@ void Candidate::run(const ConvData& data) const {
   const auto& [wishes, whole, trimmed, plan, phases] = *prepared;
   if (const auto call = without_zero_frames(whole, data))
     return best_of(candidates(call->first, {}, wishes), wishes)->run(call->second);
-  if (!(ran.load(std::memory_order_relaxed) >> algorithm & 1)) ran |= Index{1} << algorithm;
   ConvData own = data;
   own.w = static_cast<char*>(data.w) + trimmed.first_weight * size_of(plan.number);
   // The algorithms fold only a sum over y's own channels into their pass.

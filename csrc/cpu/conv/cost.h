@@ -27,6 +27,14 @@ inline double gemm_cycles(Number number, double m, Index n, double depth, double
          (depth * step + kRangeCycles * ranges + kCallCycles + kStoreCycles * tall * wide);
 }
 
+// The steps that the register tiles of `gemm` take in all, with `rows`.
+inline double tile_steps(Index m, Index n, double depth, Number number) {
+  const Index registers = kernels().registers, vectors = ceil_div(n, lanes_of(number));
+  const Index panels = ceil_div(vectors, registers / 8);
+  const Index rows = (registers - 1) / ceil_div(vectors, panels) - 1;
+  return depth * panels * ceil_div(m, lesser(rows, machine::gemm::kIndirectRows));
+}
+
 // For `dots` over `ranges` ranges of `length`.
 inline double dots_cycles(Number number, double m, double n, Index length, double ranges) {
   using namespace machine::dots;

@@ -174,15 +174,18 @@ constexpr double kSetupCycles = 4000, kCallCycles = 100;
 }  // namespace pointwise
 
 namespace pixel_gemm {
-// A box's source stays in the second-level cache, and its positions pay for fetching the weights.
-constexpr double kBoxBytes = 192 << 10, kLeastPositions = 96, kMostPositions = 512;
-constexpr Index kBlockChannels = 64;  // Result channels in a task.
+// A block of weights, the next one and a box's source share the second-level cache. A box has
+// enough positions to pay for fetching the weights.
+constexpr Index kBlockBytes = 144 << 10, kBlockChannels = 256;
+constexpr double kBoxBytes = 256 << 10, kLeastPositions = 200, kMostPositions = 1024;
+// Results are finished while this many bytes of them are in the first-level cache.
+constexpr Index kChunkBytes = 16 << 10, kChunkRows = 24;
 constexpr double kMostTaps = 1024, kMostDepth = 16384;
-constexpr double kSetupCycles = 5000, kPartCycles = 150, kCallCycles = 40, kPositionCycles = 25;
-constexpr double kPackCycles = 0.22, kRowCycles = 4;  // For each byte, and for each row of a panel.
+constexpr double kSetupCycles = 3000, kPartCycles = 150, kCallCycles = 40, kPositionCycles = 4;
+constexpr double kPackCycles = 0.2, kRowCycles = 4;  // For each byte, and for each row of a panel.
 constexpr double kNearWeightBytes = 384 << 10, kStreamWait = 0.2;
-constexpr double kScale =
-    0.9;  // The others wait for memory while they stage, and this one does not.
+// The others wait for memory while they stage, and this one does not.
+constexpr double kScale = 0.9;
 }  // namespace pixel_gemm
 
 namespace depthwise_rows {
@@ -193,11 +196,22 @@ constexpr double kSetupCycles = 5000, kTaskCycles = 150, kLineCycles = 20;
 constexpr double kLoadCycles = 1.2, kTapCycles = 2;
 }  // namespace depthwise_rows
 
+namespace matrix_vector {
+constexpr Index kMostPositions = 16, kBlockChannels = 48;
+constexpr double kSetupCycles = 500, kWaitCycles = 0.04;  // The second is for a far byte.
+}  // namespace matrix_vector
+
 namespace depthwise_pixels {
-// A block's results. The few source lines that neighbouring lines share then stay in the cache.
-constexpr Index kBlockBytes = 64 << 10, kBlockTaps = 2048;
-constexpr double kSetupCycles = 3000, kTaskCycles = 100, kWeightByteCycles = 0.25;
-constexpr double kStoreCycles = 2, kPixelCycles = 8, kTapCycles = 2;
+// A block of channels keeps its weights in the first-level cache, and a stretch its results.
+constexpr Index kBlockBytes = 24 << 10, kBlockChannels = 256, kLeastChannels = 64;
+constexpr Index kStretchBytes = 16 << 10, kMostTaps = 4096, kMostClasses = 256;
+// A weight gradient adds its running sums to the total after this many lines.
+constexpr Index kSummedLines = 64;
+constexpr double kSplitLines = 14;  // The fewest in one of its splits.
+constexpr double kSetupCycles = 2000, kLineCycles = 100, kStripCycles = 40, kWeightCycles = 0.4;
+// For one vector of channels: for each line of a run, column, product, and stored result.
+constexpr double kRunCycles = 3, kColumnCycles = 0.4, kProductCycles = 0.5, kStoreCycles = 2;
+constexpr double kPickCycles = 0.4, kScalarPickCycles = 6;  // For each column of a group.
 }  // namespace depthwise_pixels
 
 namespace overlap_add {

@@ -70,6 +70,21 @@ Trimmed::Trimmed(const ConvPlan& whole) : plan(whole) {
   has_frames = view_as_frames(plan);
 }
 
+ConvPlan flattened(ConvPlan plan, int first) {
+  for (; plan.rank - 1 > first; --plan.rank) {
+    ConvAxis &outer = plan.axes[plan.rank - 2], &inner = plan.axes[plan.rank - 1];
+    if (!passes_through(outer) || !passes_through(inner)) break;
+    if (inner.in_size == 1) continue;
+    if (outer.in_size > 1 && (outer.x_stride != inner.in_size * inner.x_stride ||
+                              outer.y_stride != inner.in_size * inner.y_stride)) {
+      break;
+    }
+    const Index size = outer.in_size * inner.in_size;
+    outer = {size, size, 1, 1, 1, 0, inner.x_stride, inner.y_stride, 1, 0, size, Mode::kConstant};
+  }
+  return plan;
+}
+
 std::optional<std::pair<ConvPlan, ConvData>> without_zero_frames(const ConvPlan& plan,
                                                                  const ConvData& data) {
   if (plan.transposed || plan.target != Target::kX || plan.rank < 4) return {};

@@ -21,6 +21,16 @@ struct Trimmed {
   bool has_frames = false;
 };
 
+// Whether each position of x meets just the same position of y.
+inline bool passes_through(const ConvAxis& axis) {
+  return axis.kernel == 1 && axis.stride == 1 && axis.offset == 0 && axis.y_before == 0 &&
+         axis.in_size == axis.y_size;
+}
+
+// The same plan, with its last axes from `first` on as one, as far as they only pass positions
+// through and lie end to end in both tensors.
+ConvPlan flattened(ConvPlan plan, int first);
+
 // Causal video models prepend their zero frames themselves. If the input of a plain layer starts
 // with such frames, and taps meet nothing else, this is the same call with the frames as padding.
 std::optional<std::pair<ConvPlan, ConvData>> without_zero_frames(const ConvPlan& plan,

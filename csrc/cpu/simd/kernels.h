@@ -77,21 +77,13 @@ struct KRange {
   Index a, b, length;
 };
 
-// Memory to fetch while multiplying, a share before each register tile.
+// Memory to fetch while multiplying, a little with each step of the sum.
 struct Prefetch {
-  // A requested line holds one of the few buffers that the product's own loads need too. Its
-  // neighbour comes by itself and holds none, so asking for every line is slower.
-  static constexpr Index kStep = 2 * kCacheLine;
+  Prefetch() = default;
+  Prefetch(const void* start, Index bytes, double steps)
+      : next(reinterpret_cast<Index>(start)), end(next + bytes), step(bytes / steps + 1) {}
 
-  const char *next, *end;
-  Index share;  // In bytes.
-
-  void fetch() {
-    const char* const stop = end - next > share ? next + share : end;
-    const char* line = next;
-    for (; line < stop; line += kStep) __builtin_prefetch(line, 0, 2);
-    next = line;
-  }
+  Index next = 0, end = 0, step = 0;  // Addresses, and bytes.
 };
 
 // C[m, n] = bias + the sum, over the ranges and k < length, of A * B, where
@@ -119,9 +111,9 @@ struct Gemm {
   bool add = false;  // Add to C, once the sum is complete.
   const T* column_bias = nullptr;
   const T* row_bias = nullptr;
-  Prefetch* ahead = nullptr;
+  Prefetch* ahead = nullptr;  // Only with `rows`.
   bool single_steps = false;  // Every range has length 1.
-  // Only with `rows`, and not with `add`: where each row of C starts, in place of `c_step`.
+  // Only with `rows`: where each row of C starts, in place of `c_step`. It then has just n values.
   const Index* c_rows = nullptr;
 };
 
@@ -248,14 +240,29 @@ struct DepthwiseLines {
   Index upcoming_bytes;
 };
 
-// A line of a depthwise layer whose channels lie side by side in both tensors. Position i sums, for
-// each of `outer`, the taps [starts[i], starts[i + 1]) of `inner`. A tap's `tile` is in `source`.
-struct PixelLine {
-  void* result;
-  const void *source, *weights, *bias;
-  Index count, position_stride, channels;
-  const Tap *outer, *outer_end, *inner;
-  const Index* starts;
+// Taps of the last axis in neighbouring slots, which read neighbouring columns: tap k of position p
+// reads columns[column + p + k].
+struct TapRun {
+  static constexpr int most_taps(Index vector_bytes) { return vector_bytes > 16 ? 7 : 3; }
+  Index taps, slot, column;
+};
+
+// A few evenly spaced positions of a layer whose channels lie side by side in both tensors, in
+// groups that a vector holds whole. The layer has at least a vector of channels. Their `own` values
+// are the results, or towards the weights those that the source is multiplied by.
+struct PixelStrip {
+  // A run's weights and one column take the other registers.
+  static constexpr int length(Index registers) { return registers == 32 ? 14 : 8; }
+
+  void* own;
+  const void *source, *bias;
+  void* weights;  // As [vector][slot][lane]. Towards the weights, they are added to.
+  Index count, own_step, channels, group;
+  // A slot is (line of taps, member of the group, tap of the line). A line's `tile` is in `source`.
+  Index slots, line_taps;
+  const Tap *lines, *lines_end;
+  const TapRun *runs, *runs_end;
+  const Index* columns;  // In `source`, or negative where there is nothing to read.
 };
 
 // to[i] is the sum of weights[t] * from[offsets[t] + i] over the taps. `from` is read in whole
@@ -277,7 +284,8 @@ struct DtypeKernels {
   bool (*all_finite)(const void* tensor, Index count);
   void (*finish)(const Finishing&);
   bool (*depthwise_lines)(const DepthwiseLines&);
-  void (*depthwise_pixels)(const PixelLine&);
+  void (*strip_to_results)(const PixelStrip&);
+  void (*strip_to_weights)(const PixelStrip&);
   void (*sum_boxes)(const BoxSum&);
   void (*sum_planes)(const PlaneSum&);
 };

@@ -46,10 +46,10 @@ constexpr MathKernels<T> kMath{gemm<T>,      lanes<T>,        dots<T>,
                                row_peaks<T>, column_peaks<T>, find_below<T>};
 
 template <class S>
-constexpr DtypeKernels kDtype{read<S, PixelCopy>,   write<S, PixelCopy>, read<S, PlanarCopy>,
-                              write<S, PlanarCopy>, all_finite<S>,       finish<S>,
-                              depthwise_lines<S>,   depthwise_pixels<S>, sum_boxes<S>,
-                              sum_planes<S>};
+constexpr DtypeKernels kDtype{read<S, PixelCopy>,   write<S, PixelCopy>,   read<S, PlanarCopy>,
+                              write<S, PlanarCopy>, all_finite<S>,         finish<S>,
+                              depthwise_lines<S>,   pixel_strip<S, false>, pixel_strip<S, true>,
+                              sum_boxes<S>,         sum_planes<S>};
 
 const Kernels kKernels{TPE_VECTOR_BYTES,
                        TPE_REGISTERS,

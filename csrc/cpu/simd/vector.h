@@ -112,9 +112,16 @@ TPE_INLINE void copy_few(void* to, const void* from, Index count) {
   }
 }
 
+TPE_INLINE Vec<int32_t> word_numbers() {
+  constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  Vec<int32_t> numbers;
+  __builtin_memcpy(&numbers, kNumbers, sizeof numbers);
+  return numbers;
+}
+
 #if TPE_VECTOR_BYTES == 32
 TPE_INLINE __m256i first_words(Index count) {
-  return (__m256i)(Vec<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int32_t>(count));
+  return (__m256i)(word_numbers() < static_cast<int32_t>(count));
 }
 #endif
 
@@ -160,6 +167,21 @@ TPE_INLINE void store(S* to, Vec<Sum<S>> v, Index count) {
 #endif
 }
 
+// The same two, for unrolled code. They are calls where they take many instructions.
+#if TPE_VECTOR_BYTES == 64
+#define TPE_PART TPE_INLINE
+#else
+#define TPE_PART __attribute__((noinline))
+#endif
+template <class S>
+TPE_PART Vec<Sum<S>> load_part(const S* from, Index count) {
+  return load(from, count);
+}
+template <class S>
+TPE_PART void store_part(S* to, Vec<Sum<S>> v, Index count) {
+  store(to, v, count);
+}
+
 // A bit for each lane of a comparison's result.
 template <class T>
 TPE_INLINE unsigned lane_bits(Bits<T> mask) {
@@ -189,17 +211,20 @@ TPE_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b) {
   return shuffle<Pick, T>(a, b, std::make_index_sequence<kLanes<T>>{});
 }
 
-// The same for 32-bit words that are picked at run time. A negative pick gives zero.
-TPE_INLINE Vec<int32_t> pick_words(Vec<int32_t> v, Vec<int32_t> picks) {
+// The same for 32-bit words that are picked at run time.
+TPE_INLINE Vec<int32_t> permute_words(Vec<int32_t> v, Vec<int32_t> picks) {
 #if TPE_VECTOR_BYTES == 64
-  const __mmask16 used = _mm512_movepi32_mask((__m512i)~picks);
-  return (Vec<int32_t>)_mm512_maskz_permutexvar_epi32(used, (__m512i)picks, (__m512i)v);
+  return (Vec<int32_t>)_mm512_maskz_permutexvar_epi32(0xffff, (__m512i)picks, (__m512i)v);
 #elif TPE_VECTOR_BYTES == 32
-  return (Vec<int32_t>)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)picks) & (picks >= 0);
+  return (Vec<int32_t>)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)picks);
 #else
-  return Vec<int32_t>{v[picks[0] & 3], v[picks[1] & 3], v[picks[2] & 3], v[picks[3] & 3]} &
-         (picks >= 0);
+  return Vec<int32_t>{v[picks[0] & 3], v[picks[1] & 3], v[picks[2] & 3], v[picks[3] & 3]};
 #endif
+}
+
+// Here a negative pick gives zero.
+TPE_INLINE Vec<int32_t> pick_words(Vec<int32_t> v, Vec<int32_t> picks) {
+  return picks >= 0 ? permute_words(v, picks) : Vec<int32_t>{};
 }
 
 // Splits each `kBlock` lanes of a and b in two, and takes their low or their high halves.

@@ -2,26 +2,22 @@
 #pragma once
 
 #include "cpu/conv/live_terms.h"
-#include "cpu/conv/stage.h"
+#include "cpu/conv/pixel_gemm/panels.h"
 
 namespace tpe::cpu {
 
-// The columns of the packed weight that one register tile multiplies.
-inline Index panel_width(Number number) { return kernels().registers / 8 * lanes_of(number); }
-
 // For each position, its offset in the source and in the result. For each stretch of live taps,
-// its offset from there in the source, and in a panel of the weight.
+// its offset from there in the source, and in a slice of the weight.
 struct Part {
   Indices sources, results;
+  Index step;  // Between the results of a line.
   std::vector<KRange> ranges;
 };
 
 class Parts {
  public:
-  explicit Parts(const ConvPlan& plan)
-      : plan_(plan),
-        to_y_(plan.target == Target::kY),
-        channels_(to_y_ ? plan.in_channels : plan.out_channels) {}
+  Parts(const ConvPlan& plan, const Panels& panels)
+      : plan_(plan), panels_(panels), to_y_(panels.to_y), channels_(panels.slice) {}
 
   // Towards y, the box counts steps of the stride.
   void move_to(const Box& box) {
@@ -30,8 +26,8 @@ class Parts {
     add_parts(0);
   }
 
-  const Part* begin() const { return parts_.data(); }
-  const Part* end() const { return parts_.data() + count_; }
+  Part* begin() { return parts_.data(); }
+  Part* end() { return parts_.data() + count_; }
 
  private:
   // `count` results of one phase on one axis, and the terms of the first.
@@ -47,15 +43,23 @@ class Parts {
     std::vector<Segment>& segments = segments_[a];
     segments.clear();
     for (Index start = first * step; start < (first + 1) * step; ++start) {
-      for (Index at = start; at < end; at += step) {
-        Terms terms = terms_of(plan_.target, axis, at);
-        if (terms.count <= 0) terms = {};
-        if (at > start && segments.back().terms.k == terms.k &&
-            segments.back().terms.count == terms.count) {
-          ++segments.back().count;
-        } else {
-          segments.push_back({at, 1, terms});
+      for (Index at = start; at < end; at += segments.back().count * step) {
+        const Terms terms = terms_of(plan_.target, axis, at);
+        if (terms.count <= 0) {
+          const bool joins = at > start && segments.back().terms.count == 0;
+          joins ? void(at -= segments.back().count++ * step) : segments.push_back({at, 1, {}});
+          continue;
         }
+        // Taps join at one end and leave at the other, so the results with these are neighbours.
+        const auto is_alike = [&](Index later) {
+          const Terms other = terms_of(plan_.target, axis, at + later * step);
+          return other.k == terms.k && other.count == terms.count;
+        };
+        Index alike = 0, unlike = ceil_div(end - at, step);
+        for (Index probe = unlike - 1; probe > alike; probe = (alike + unlike) / 2) {
+          (is_alike(probe) ? alike : unlike) = probe;
+        }
+        segments.push_back({at, unlike, terms});
       }
     }
   }
@@ -71,7 +75,7 @@ class Parts {
   void add_part() {
     if (count_ == parts_.size()) parts_.emplace_back();
     Part& part = parts_[count_++];
-    part.sources.clear(), part.results.clear(), part.ranges.clear();
+    part.ranges.clear();
     Extents size, source_step, result_step, taps, tap_source_step, tap_step;
     Index source = 0, result = 0, tap = 0, pitch = channels_;
     for (int a = plan_.rank - 1; a >= 0; pitch *= plan_.axes[a--].kernel) {
@@ -85,25 +89,34 @@ class Parts {
       tap_source_step[a] = to_y_ ? terms.i_step * axis.x_stride : terms.o_step * axis.y_stride;
       tap += terms.k * pitch, tap_step[a] = terms.k_step * pitch;
     }
-    for_each_index(
-        plan_.rank, taps.data(), tap_source_step.data(), tap_step.data(), 0, tap,
-        [&](Index from, Index weight) {
-          KRange* last = part.ranges.empty() ? nullptr : &part.ranges.back();
-          if (last && last->a + last->length == from && last->b + last->length == weight) {
-            last->length += channels_;
-          } else {
-            part.ranges.push_back({from, weight, channels_});
-          }
-        });
-    for_each_index(plan_.rank, size.data(), source_step.data(), result_step.data(), source, result,
-                   [&](Index from, Index to) {
-                     part.sources.push_back(part.ranges.empty() ? 0 : from);
-                     part.results.push_back(to);
+    for_each_index(plan_.rank, taps.data(), tap_source_step.data(), tap_step.data(), 0, tap,
+                   [&](Index from, Index weight) {
+                     KRange* last = part.ranges.empty() ? nullptr : &part.ranges.back();
+                     if (last && channels_ == panels_.sources && last->a + last->length == from &&
+                         last->b + last->length == weight) {
+                       last->length += channels_;
+                     } else {
+                       part.ranges.push_back({from, weight, channels_});
+                     }
                    });
-    for (KRange& range : part.ranges) range.b *= panel_width(plan_.number);
+    for (KRange& range : part.ranges) range.b *= panels_.width;
+
+    const int last = plan_.rank - 1;
+    part.sources.resize(static_cast<size_t>(volume(plan_.rank, size)));
+    part.results.resize(part.sources.size());
+    if (part.ranges.empty()) source = 0, source_step = {};
+    Index *sources = part.sources.data(), *results = part.results.data();
+    const Index count = size[last], from_step = source_step[last], to_step = result_step[last];
+    for_each_index(last, size.data(), source_step.data(), result_step.data(), source, result,
+                   [&](Index from, Index to) {
+                     for (Index i = 0; i < count; ++i) *sources++ = from + i * from_step;
+                     for (Index i = 0; i < count; ++i) *results++ = to + i * to_step;
+                   });
+    part.step = to_step;
   }
 
   const ConvPlan& plan_;
+  const Panels& panels_;
   const bool to_y_;
   const Index channels_;
   std::vector<Segment> segments_[kMaxConvAxes];

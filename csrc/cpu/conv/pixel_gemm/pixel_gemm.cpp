@@ -2,44 +2,32 @@
 //
 //   result[position, :] = bias + sum over the live taps t of  source[position(t), :] * w[t, :, :]
 //
-//   1. The weight is packed as panels of result channels.
+//   1. panels.h packs the weight: ahead of time, or in each thread, a block at a time.
 //   2. parts.h groups the positions of a box by their live taps.
-//   3. Each part is one GEMM from tensor to tensor. A position's channels are a row as they lie, so
-//      nothing is staged, and no padding is multiplied.
+//   3. Each part is a GEMM from tensor to tensor. A position's channels are a row as they lie, so
+//      nothing is staged, and no padding is multiplied. Meanwhile the next weights are fetched.
 #include "cpu/conv/algorithm.h"
 #include "cpu/conv/bias.h"
 #include "cpu/conv/cost.h"
 #include "cpu/conv/pixel_gemm/parts.h"
-#include "cpu/conv/weights.h"
+#include "cpu/conv/trim.h"
 
 namespace tpe::cpu {
 namespace {
 
 using namespace machine::pixel_gemm;
 
-// A task is a box of positions, a group, and a block of its panels.
+// A task is a group, a block of its panels, and a box of positions. The boxes are innermost, so
+// threads share out the weights where those are many, and the positions where they are few.
 struct Blocking {
-  explicit Blocking(const ConvPlan& plan)
-      : to_y(plan.target == Target::kY),
-        sources(to_y ? plan.in_channels : plan.out_channels),
-        results(to_y ? plan.out_channels : plan.in_channels),
-        lanes(lanes_of(plan.number)),
-        width(panel_width(plan.number)),
-        whole(results / lanes * lanes),
-        whole_panels(ceil_div(whole, width)),
-        panels(whole_panels + (whole < results)),
-        block(greater(kBlockChannels / width, 1)),
-        blocks(ceil_div(whole_panels, block)),
-        panel_size(plan.total(&ConvAxis::kernel) * sources * width) {}
+  explicit Blocking(const ConvPlan& whole) : plan(flattened(whole, 0)), panels(plan) {}
 
-  // The channels of a panel. What whole vectors leave is one more vector, which overlaps the last.
-  Index first(Index panel) const { return panel < whole_panels ? panel * width : results - lanes; }
-  Index count(Index panel) const {
-    return panel < whole_panels ? lesser(width, whole - panel * width) : lanes;
+  double weight_bytes() const {
+    return 1.0 * size_of(plan.number) * plan.groups * panels.count * panels.step();
   }
 
-  bool to_y;
-  Index sources, results, lanes, width, whole, whole_panels, panels, block, blocks, panel_size;
+  ConvPlan plan;
+  Panels panels;
   Tiling tiling;
   double cycles = 0;
 };
@@ -47,30 +35,12 @@ struct Blocking {
 // What all threads read.
 template <class T>
 struct Job {
-  Job(const ConvPlan& plan, const Blocking& blocking, const ConvData& data)
-      : plan(plan),
-        blocking(blocking),
-        data(data),
-        bias(read_bias<T>(plan, data.bias)),
-        taps(
-            plan.number, tap_offsets(plan), blocking.sources,
-            blocking.to_y ? plan.w_in_stride : plan.w_out_stride, result_stride(),
-            [&](Index row, Index tap) { return (tap * blocking.sources + row) * blocking.width; }) {
-  }
-
-  Index result_stride() const { return blocking.to_y ? plan.w_out_stride : plan.w_in_stride; }
-  void pack(Index group, Index panel, T* to) const {
-    const Index first =
-        group * plan.in_channels * plan.w_in_stride + blocking.first(panel) * result_stride();
-    taps.read(data.w, first, blocking.sources, blocking.count(panel), to);
-  }
-
-  const ConvPlan& plan;
   const Blocking& blocking;
+  const Tiling& tiling;
   const ConvData& data;
-  const std::vector<T> bias;
-  const TapMap taps;
-  const T* packed = nullptr;  // Null where there is one box, so that each panel is used once.
+  const T* packed;
+  std::optional<PanelReader> reader;  // Unless the weight is packed.
+  std::vector<T> bias;
 };
 
 template <class T>
@@ -78,84 +48,135 @@ class Worker {
  public:
   explicit Worker(const Job<T>& job)
       : job_(job),
-        blocking_(job.blocking),
-        parts_(job.plan),
-        own_panel_(job.packed ? 0 : blocking_.panel_size) {}
+        plan_(job.blocking.plan),
+        panels_(job.blocking.panels),
+        boxes_(job.tiling.count()),
+        parts_(plan_, panels_),
+        // With one box, each slice is used once, so all take the same memory.
+        own_step_(boxes_ > 1 ? panels_.step() : panels_.slice_size()),
+        own_(job.packed ? 0 : ceil_div(panels_.count, panels_.blocks) * own_step_),
+        result_(static_cast<T*>(panels_.to_y ? job.data.y : job.data.x)) {}
 
   void operator()(Index begin, Index end) {
     for (Index task = begin; task < end; ++task) {
-      const Index block = task % blocking_.blocks,
-                  group = task / blocking_.blocks % job_.plan.groups;
-      const Index box = task / blocking_.blocks / job_.plan.groups;
-      if (std::exchange(box_, box) != box) parts_.move_to(blocking_.tiling.box(box));
-      const Index first = block * blocking_.block;
-      const Index last = block + 1 < blocking_.blocks ? first + blocking_.block : blocking_.panels;
-      for (Index panel = first; panel < last; ++panel) multiply(group, panel);
-      if (job_.data.epilogue) {
-        const Index channel = blocking_.first(first);
-        finish(group * blocking_.results + channel,
-               blocking_.first(last - 1) + blocking_.count(last - 1) - channel);
-      }
+      const Index block = task / boxes_, box = task % boxes_;
+      if (std::exchange(box_, box) != box) parts_.move_to(job_.tiling.box(box));
+      run(block / panels_.blocks, block % panels_.blocks, std::exchange(block_, block) != block);
     }
   }
 
  private:
-  T* result() const { return static_cast<T*>(blocking_.to_y ? job_.data.y : job_.data.x); }
-
-  void multiply(Index group, Index panel) {
-    const Index channel = group * blocking_.results + blocking_.first(panel);
-    if (!job_.packed) job_.pack(group, panel, own_panel_.get());
-    Gemm<T> gemm{0, blocking_.count(panel)};
-    gemm.a = static_cast<const T*>(blocking_.to_y ? job_.data.x : job_.data.y) +
-             group * blocking_.sources;
-    gemm.b = job_.packed ? job_.packed + (group * blocking_.panels + panel) * blocking_.panel_size
-                         : own_panel_.get();
-    gemm.b_step = blocking_.width, gemm.c = result() + channel;
-    gemm.column_bias = job_.bias.empty() ? nullptr : &job_.bias[channel];
-    for (const Part& part : parts_) {
-      gemm.m = part.results.size(), gemm.rows = part.sources.data(),
-      gemm.c_rows = part.results.data();
-      gemm.ranges = part.ranges.data(), gemm.count = part.ranges.size();
-      math_kernels<T>().gemm(gemm);
+  void run(Index group, Index block, bool is_new) {
+    group_ = group, first_ = panels_.first_panel(block), end_ = panels_.first_panel(block + 1);
+    for (Index source = 0; source < panels_.sources; source += panels_.slice) {
+      const Index slice = source / panels_.slice * panels_.slice_size();
+      T* const own = own_.get() + (boxes_ > 1 ? slice : 0);
+      for (Index panel = first_; is_new && job_.reader && panel < end_; ++panel) {
+        job_.reader->read(job_.data.w, group, panel, source, own + (panel - first_) * own_step_);
+      }
+      const T* const weights =
+          job_.packed ? job_.packed + (group * panels_.count + first_) * panels_.step() + slice
+                      : own;
+      ahead_ = is_new ? upcoming(source, weights) : Prefetch{};
+      for (Part& part : parts_) multiply(part, source, weights);
     }
   }
 
-  void finish(Index channel, Index channels) {
-    runs_.clear();
-    const ConvAxis& last = job_.plan.axes[job_.plan.rank - 1];
-    const Index stride = blocking_.to_y ? last.y_stride : last.x_stride;
+  // The packed slice after this one, or the same share of the next block in the weight itself.
+  Prefetch upcoming(Index source, const T* weights) {
+    if (job_.blocking.weight_bytes() < kNearWeightBytes) return {};
+    const Index columns = panels_.first_column(end_) - panels_.first_column(first_);
+    double steps = 0;
     for (const Part& part : parts_) {
-      for (Index at : part.results) extend_runs(runs_, at, 1, stride);
+      Index depth = 0;
+      for (const KRange& range : part.ranges) depth += range.length;
+      steps += tile_steps(part.results.size(), columns, depth, plan_.number);
     }
-    finish_pixels(*job_.data.epilogue, job_.plan.number, result(), runs_.data(), runs_.size(),
-                  stride, channel, channels);
+    const Index size = (end_ - first_) * panels_.slice_size();
+    if (steps == 0 || !(job_.packed || job_.reader->is_in_order())) return {};
+    Prefetch ahead(job_.packed ? weights : job_.data.w, size * sizeof(T), steps);
+    const Index skipped =
+        job_.packed ? size : job_.reader->start(group_, end_) + source * panels_.taps * columns;
+    ahead.next += skipped * sizeof(T), ahead.end += skipped * sizeof(T);
+    return ahead;
+  }
+
+  void multiply(Part& part, Index source, const T* weights) {
+    const bool is_last = source + panels_.slice >= panels_.sources;
+    if (panels_.slice < panels_.sources) {
+      for (KRange& range : part.ranges) range.length = panels_.depth(source);
+    }
+    Gemm<T> gemm{};
+    gemm.a = static_cast<const T*>(panels_.to_y ? job_.data.x : job_.data.y) +
+             group_ * panels_.sources + source;
+    gemm.ranges = part.ranges.data(), gemm.count = part.ranges.size();
+    gemm.b_step = panels_.width, gemm.add = source > 0, gemm.ahead = &ahead_;
+    const Index first = group_ * panels_.results + panels_.first_column(first_);
+    const Index columns = panels_.first_column(end_) - panels_.first_column(first_);
+    const Index rows = part.results.size();
+    const Index chunk = greater(kChunkBytes / sizeof(T) / columns / kChunkRows, 1) * kChunkRows;
+    for (Index row = 0; row < rows; row += gemm.m) {
+      gemm.m = 2 * (rows - row) < 3 * chunk ? rows - row : chunk;
+      gemm.rows = &part.sources[row], gemm.c_rows = &part.results[row], gemm.b = weights;
+      for (Index panel = first_, channel = first; panel < end_; ++panel, channel += gemm.n) {
+        gemm.n = panels_.columns(panel), gemm.c = result_ + channel;
+        gemm.column_bias = job_.data.bias && source == 0 ? &job_.bias[channel] : nullptr;
+        math_kernels<T>().gemm(gemm);
+        gemm.b += job_.packed ? panels_.step() : own_step_;
+      }
+      if (!is_last || !job_.data.epilogue) continue;
+      runs_.clear();
+      for (Index i = 0; i < gemm.m; ++i) extend_runs(runs_, gemm.c_rows[i], 1, part.step);
+      finish_pixels(*job_.data.epilogue, plan_.number, result_, runs_.data(), runs_.size(),
+                    part.step, first, columns);
+    }
   }
 
   const Job<T>& job_;
-  const Blocking& blocking_;
+  const ConvPlan& plan_;
+  const Panels& panels_;
+  const Index boxes_;
   Parts parts_;
-  Scratch<T> own_panel_;
+  const Index own_step_;
+  Scratch<T> own_;
+  T* const result_;
   std::vector<Run> runs_;
-  Index box_ = -1;
+  Prefetch ahead_;
+  Index box_ = -1, block_ = -1, group_ = 0, first_ = 0, end_ = 0;  // The last two are panels.
 };
 
 // No zero stands in for a term, so results that are not finite are right.
 template <class T>
-bool run(const ConvPlan& plan, Blocking blocking, const ConvData& data) {
-  const Index threads = threads_for(blocking.cycles), per_box = plan.groups * blocking.blocks;
-  blocking.tiling.spread(per_box, threads);
-  Job<T> job(plan, blocking, data);
-  const Index panels = blocking.tiling.count() > 1 ? plan.groups * blocking.panels : 0;
-  const Scratch<T> packed(panels * blocking.panel_size);
-  parallel(panels, threads_for(panels * blocking.panel_size / 2.0), [&](Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) {
-      job.pack(i / blocking.panels, i % blocking.panels, packed.get() + i * blocking.panel_size);
+bool run(const Blocking& blocking, const ConvData& data, const void* packed) {
+  const Index threads = threads_for(blocking.cycles);
+  const Index blocks = blocking.plan.groups * blocking.panels.blocks;
+  Tiling tiling = blocking.tiling;
+  tiling.balance(blocks, threads);
+  Job<T> job{blocking, tiling, data, static_cast<const T*>(packed)};
+  if (!packed) job.reader.emplace(blocking.plan, blocking.panels);
+  if (data.bias) {
+    job.bias = read_bias<T>(blocking.plan, data.bias);
+    job.bias.resize(job.bias.size() + kRowUnit);
+  }
+  parallel_workers(blocks * tiling.count(), threads, 1, [&] { return Worker<T>(job); });
+  return true;
+}
+
+template <class T>
+void pack(const Blocking& blocking, const void* weight, void* packed) {
+  const Panels& panels = blocking.panels;
+  const PanelReader reader(blocking.plan, panels);
+  const Index count = blocking.plan.groups * panels.count;
+  parallel(count, threads_for(count * panels.size / 2.0), [&](Index panel, Index end) {
+    for (; panel < end; ++panel) {
+      T* slice = static_cast<T*>(packed) + panel * panels.step();
+      std::fill_n(slice, panels.step(), T{});
+      for (Index source = 0; source < panels.sources; source += panels.slice) {
+        reader.read(weight, panel / panels.count, panel % panels.count, source, slice);
+        slice += panels.slice_size();
+      }
     }
   });
-  if (panels > 0) job.packed = packed.get();
-  parallel_workers(blocking.tiling.count() * per_box, threads, per_box,
-                   [&] { return Worker<T>(job); });
-  return true;
 }
 
 bool applies(const ConvPlan& plan) {
@@ -167,69 +188,76 @@ bool applies(const ConvPlan& plan) {
     taps *= axis->kernel, phases *= axis->stride;
   }
   return plan.target != Target::kW && size_of(plan.number) == sum_size(plan.number) &&
-         plan.input_slope == 1 &&
-         (to_y ? plan.out_channels : plan.in_channels) >= lanes_of(plan.number) &&
-         (to_y ? plan.y_channel_stride : plan.x_channel_stride) == 1 &&
+         plan.input_slope == 1 && (to_y ? plan.y_channel_stride : plan.x_channel_stride) == 1 &&
          ((to_y ? plan.x_channel_stride : plan.y_channel_stride) == 1 ||
           sources * plan.groups == 1) &&
          std::max(taps, phases) <= kMostTaps && taps * sources <= kMostDepth;
 }
 
-double estimate(const ConvPlan& plan, const Blocking& blocking) {
+double estimate(const Blocking& blocking, bool packed) {
+  const ConvPlan& plan = blocking.plan;
+  const Panels& panels = blocking.panels;
   // A box is cut wherever a tap starts or stops meeting the source.
   double parts = 1, results = 1;
   for (int a = 0; a < plan.rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
-    const Index size = axis.*target_size(plan.target), step = blocking.to_y ? axis.stride : 1;
+    const Index size = axis.*target_size(plan.target), step = panels.to_y ? axis.stride : 1;
     const double boxes = ceil_div(size, step * blocking.tiling.size()[a]);
-    const double dead = blocking.to_y ? size * 1.0 * axis.kernel / step - live_pairs(axis)
-                                      : size * 1.0 * axis.kernel - live_pairs(axis);
+    const double dead = size * 1.0 * axis.kernel / step - live_pairs(axis);
     parts *= std::min<double>(size, boxes * step + std::clamp<double>(dead, 0, axis.kernel - 1));
     results *= size;
   }
-  const double depth = live_pairs(plan) / results * blocking.sources;
+  const double slices = ceil_div(panels.sources, panels.slice);
+  const double taps = live_pairs(plan) / results;
   const ConvAxis& last = plan.axes[plan.rank - 1];
-  const bool joins = !blocking.to_y && last.dilation == 1 && last.y_stride == blocking.sources;
-  const double ranges = depth / blocking.sources / (joins ? last.kernel : 1);
-  const auto product = [&](Index columns) {
-    return gemm_cycles(plan.number, results / parts, columns, depth, ranges,
-                       machine::gemm::kIndirectRows);
-  };
-  const double each_part = product(blocking.whole) +
-                           (blocking.whole < blocking.results ? product(1) : 0) +
-                           blocking.panels * kCallCycles;
-  const double weight_bytes =
-      1.0 * size_of(plan.number) * plan.groups * blocking.panels * blocking.panel_size;
-  const double passes =
-      weight_bytes > kNearWeightBytes ? 1 + kStreamWait * blocking.tiling.count() : 0;
-  return kSetupCycles + parts * (plan.groups * kScale * each_part + kPartCycles) +
-         results * kPositionCycles +
-         weight_bytes * (kPackCycles + passes * machine::kFarByteCycles) +
-         kRowCycles * blocking.panel_size / blocking.width;
+  const bool joins = !panels.to_y && last.dilation == 1 && last.y_stride == panels.slice;
+  const double each_part =
+      slices *
+      (gemm_cycles(plan.number, results / parts, panels.results, taps * panels.sources / slices,
+                   taps / (joins ? last.kernel : 1), machine::gemm::kIndirectRows) +
+       panels.count * kCallCycles);
+  const double bytes = blocking.weight_bytes();
+  const double passes = bytes > kNearWeightBytes ? kStreamWait * (packed ? 1 : 2) : 0;
+  const double lists = blocking.tiling.count() > 1 ? plan.groups * panels.blocks : 1;
+  return kSetupCycles + parts * plan.groups * kScale * each_part +
+         lists * (parts * kPartCycles + results * kPositionCycles) +
+         bytes * passes * machine::kFarByteCycles +
+         !packed * (bytes * kPackCycles + kRowCycles * panels.taps * panels.slice);
 }
 
 }  // namespace
 
 std::optional<Schedule> schedule_pixel_gemm(const Request& request) {
-  const ConvPlan& plan = request.plan;
-  if (!applies(plan)) return {};
-  Blocking blocking(plan);
+  if (!applies(request.plan)) return {};
+  Blocking blocking(request.plan);
+  const ConvPlan& plan = blocking.plan;
+  const Panels& panels = blocking.panels;
   Extents extent{}, unit{};
   for (int a = 0; a < plan.rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
-    extent[a] = blocking.to_y ? ceil_div(axis.out_size, axis.stride) : axis.in_size, unit[a] = 1;
+    extent[a] = panels.to_y ? ceil_div(axis.out_size, axis.stride) : axis.in_size, unit[a] = 1;
   }
   const double size = size_of(plan.number);
-  const double read = size * blocking.sources * (blocking.to_y ? 1 : plan.total(&ConvAxis::stride));
+  const double read = size * panels.slice * (panels.to_y ? 1 : plan.total(&ConvAxis::stride));
   blocking.tiling = Tiling(plan.rank, extent, {}, unit);
   blocking.tiling.fit(std::clamp(kBoxBytes / read, kLeastPositions, kMostPositions));
-  blocking.cycles = estimate(plan, blocking);
-  const double panel_bytes = size * blocking.panel_size;
-  return Schedule{blocking.cycles, panel_bytes, panel_bytes * plan.groups * blocking.panels,
-                  [&plan, blocking](const ConvData& data) {
-                    return plan.number == Number::kFloat64 ? run<double>(plan, blocking, data)
-                                                           : run<float>(plan, blocking, data);
-                  }};
+  blocking.cycles = estimate(blocking, request.packed);
+
+  const bool wide = plan.number == Number::kFloat64;
+  Schedule schedule{blocking.cycles};
+  schedule.run = [=,
+                  packed = request.packed ? request.packed->data : nullptr](const ConvData& data) {
+    return (wide ? run<double> : run<float>)(blocking, data, packed);
+  };
+  if (!request.packed) {
+    schedule.thread_bytes = size * ceil_div(panels.count, panels.blocks) * panels.step();
+    return schedule;
+  }
+  schedule.packed_bytes = static_cast<Index>(blocking.weight_bytes());
+  schedule.pack = [=](const void* weight, void* to) {
+    (wide ? pack<double> : pack<float>)(blocking, weight, to);
+  };
+  return schedule;
 }
 
 }  // namespace tpe::cpu

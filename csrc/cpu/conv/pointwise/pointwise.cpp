@@ -9,26 +9,12 @@
 #include "cpu/conv/bias.h"
 #include "cpu/conv/cost.h"
 #include "cpu/conv/stage.h"
+#include "cpu/conv/trim.h"
 
 namespace tpe::cpu {
 namespace {
 
 using namespace machine::pointwise;
-
-// The same plan with its spatial axes as one, if that is how both tensors lie.
-std::optional<ConvPlan> flattened(ConvPlan plan) {
-  Index size = 1;
-  for (int a = plan.rank - 1; a > 0; size *= plan.axes[a--].in_size) {
-    const ConvAxis& axis = plan.axes[a];
-    if (axis.kernel > 1 || axis.stride > 1 || axis.offset != 0 || axis.y_before != 0 ||
-        axis.in_size != axis.y_size || axis.x_stride != size || axis.y_stride != size) {
-      return {};
-    }
-  }
-  plan.rank = 2;
-  plan.axes[1] = {size, size, 1, 1, 1, 0, 1, 1, 1, 0, size, Mode::kConstant};
-  return plan;
-}
 
 // A task is a stretch of one sample, one group, and a block of its result channels.
 struct Blocking {
@@ -139,9 +125,13 @@ bool run(const Blocking& blocking, double cycles, const ConvData& data) {
 std::optional<Schedule> schedule_pointwise(const Request& request) {
   const Number number = request.plan.number;
   if (request.plan.target == Target::kW || size_of(number) < sum_size(number)) return {};
-  const std::optional<ConvPlan> plan = flattened(request.plan);
-  if (!plan || plan->axes[1].in_size < lanes_of(number)) return {};
-  const Blocking blocking(*plan);
+  const ConvPlan plan = flattened(request.plan, 1);
+  const ConvAxis& axis = plan.axes[plan.rank - 1];
+  if (plan.rank != 2 || !passes_through(axis) || axis.x_stride != 1 || axis.y_stride != 1 ||
+      axis.in_size < lanes_of(number)) {
+    return {};
+  }
+  const Blocking blocking(plan);
   if (blocking.source_stride != 1 && blocking.result_stride != 1 && blocking.results > 1) return {};
   const double bytes =
       static_cast<double>(size_of(number)) * blocking.sources * blocking.largest_box()[1];
@@ -153,7 +143,7 @@ std::optional<Schedule> schedule_pointwise(const Request& request) {
   const double each =
       (far ? kAcrossPenalty : 1) * gemm_cycles(number, blocking.results, positions,
                                                blocking.sources, 1, machine::gemm::kIndirectRows);
-  const double staging = staging_cycles(x_view(*plan), true, {1, positions}, blocking.sources);
+  const double staging = staging_cycles(x_view(plan), true, {1, positions}, blocking.sources);
   const double cycles =
       kSetupCycles + blocking.tiles() * (staging + each + blocking.blocks * kCallCycles);
   return Schedule{cycles, bytes, 0, [blocking, cycles](const ConvData& data) {

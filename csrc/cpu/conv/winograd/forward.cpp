@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "cpu/conv/bias.h"
+#include "cpu/conv/cost.h"
 #include "cpu/conv/finite.h"
 #include "cpu/conv/winograd/direct_sums.h"
 #include "cpu/conv/winograd/exact.h"
@@ -126,12 +127,8 @@ class Worker {
     gemm.c_step = product_row_, gemm.add = block.source > 0;
     // Packed weights are read in order, and fetched a point ahead. With vectors narrower than a
     // cache line the hardware keeps up by itself.
-    const Index bytes = filters.block_step() * sizeof(T);
-    const Index register_tiles = shape_.points * shape_.result_phases *
-                                 ceil_div(block.results, blocking_.panel) *
-                                 ceil_div(gemm.m, machine::gemm::kIndirectRows);
-    const char* next = reinterpret_cast<const char*>(weights + filters.point_step());
-    Prefetch ahead{next, next + bytes, ceil_div(bytes, register_tiles)};
+    Prefetch ahead(weights + filters.point_step(), filters.block_step() * sizeof(T),
+                   ranges_.size() * tile_steps(gemm.m, block.results, depth_, job_.plan.number));
     if (job_.packed && blocking_.streams && kernels().vector_bytes == kCacheLine)
       gemm.ahead = &ahead;
     for (Index point = 0; point < shape_.points; ++point, weights += filters.point_step()) {

@@ -1,50 +1,108 @@
-// Sums taps from tensor to tensor, with vectors along the channels.
+// Sums taps from tensor to tensor, with vectors along the channels. A strip's own values stay in
+// registers, and each column of the source is loaded once for all the taps of a run.
 #pragma once
 
 #include "cpu/simd/vector.h"
 
 namespace tpe::cpu::TPE_ISA {
 
-// kVectors vectors of position i from channel c on. Only a lone vector may be short.
-template <class S, int kVectors>
-TPE_INLINE void sum_pixel(const PixelLine& job, Index i, Index c) {
+// One vector of channels. With `kGeneral` its lanes may form groups, and it may be short. The
+// source is then read in the whole vector that ends with it, and picked from that.
+template <class S, bool kToWeights, bool kGeneral>
+class Strip {
   using T = Sum<S>;
-  constexpr int kWidth = kLanes<T>;
-  const Index lanes = lesser(job.channels - c, kWidth);
-  Vec<T> sums[kVectors];
-  TPE_UNROLL
-  for (int v = 0; v < kVectors; ++v)
-    sums[v] = load(static_cast<const T*>(job.bias) + c + v * kWidth);
-  const Tap *const first = job.inner + job.starts[i], *const end = job.inner + job.starts[i + 1];
-  for (const Tap* outer = job.outer; outer != job.outer_end; ++outer) {
-    for (const Tap* inner = first; inner != end; ++inner) {
-      const S* from = static_cast<const S*>(job.source) + outer->tile + inner->tile + c;
-      const T* weights = static_cast<const T*>(job.weights) + outer->weight + inner->weight + c;
-      TPE_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const Vec<T> value = kVectors == 1 ? load(from, lanes) : load(from + v * kWidth);
-        sums[v] += value * load(weights + v * kWidth);
+  static constexpr int kWidth = kLanes<T>, kLength = PixelStrip::length(TPE_REGISTERS);
+  static constexpr int kMostTaps = TapRun::most_taps(TPE_VECTOR_BYTES);
+  using Values = Vec<T>[kLength];
+
+ public:
+  static void run(const PixelStrip& job, Index c, Index end) {
+    for (; c < end; c += kWidth) Strip(job, c).sum();
+  }
+
+ private:
+  TPE_INLINE Strip(const PixelStrip& job, Index c)
+      : job_(job), c_(c), lanes_(lesser(job.channels - c, kWidth)) {}
+
+  TPE_INLINE void sum() const {
+    Values own;
+    S* at = static_cast<S*>(job_.own) + c_;
+    const Index count = job_.count, step = job_.own_step;
+    T* const weights = static_cast<T*>(job_.weights) + c_ * job_.slots;
+    TPE_UNROLL
+    for (int p = 0; p < kLength; ++p) {
+      own[p] = !kToWeights ? load(static_cast<const T*>(job_.bias) + c_)
+               : p < count ? read(at + p * step)
+                           : Vec<T>{};
+    }
+    for (const TapRun* run = job_.runs; run != job_.runs_end; ++run) add_run(own, *run, weights);
+    if constexpr (kToWeights) return;
+    TPE_UNROLL
+    for (int p = 0; p < kLength; ++p, at += step) {
+      if (p < count) is_short() ? store_part(at, own[p], lanes_) : store(at, own[p]);
+    }
+  }
+
+  TPE_INLINE bool is_short() const { return kGeneral && lanes_ < kWidth; }
+  TPE_INLINE Vec<T> read(const S* from) const {
+    return is_short() ? load_part(from, lanes_) : load(from);
+  }
+
+  template <int kTaps = 1>
+  TPE_INLINE void add_run(Values& own, const TapRun& run, T* weights) const {
+    if (kTaps < kMostTaps && run.taps != kTaps) {
+      if constexpr (kTaps < kMostTaps) add_run<kTaps + 1>(own, run, weights);
+      return;
+    }
+    constexpr int kWords = sizeof(T) / 4;
+    const int group = kGeneral ? job_.group : 1;
+    const int back = kGeneral ? kWidth - lanes_ : 0;
+    const Index member_step = job_.line_taps * kWidth;
+    for (const Tap* line = job_.lines; line != job_.lines_end; ++line) {
+      const S* const source = static_cast<const S*>(job_.source) + line->tile + c_ - back;
+      T* slots = weights + (line->weight + run.slot) * kWidth;
+      // Every lane of a group takes the source's first member, then its second, and so on.
+      Vec<int32_t> picks = (word_numbers() & ~((group - 1) * kWords)) + back * kWords;
+      for (int member = 0; member < group; ++member, slots += member_step, picks += kWords) {
+        add_taps<kTaps>(own, source, job_.columns + run.column, slots, picks);
       }
     }
   }
-  S* const to = static_cast<S*>(job.result) + i * job.position_stride + c;
-  TPE_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    __builtin_prefetch((char*)(to + v * kWidth) + kStreamAhead, 1);
-    kVectors == 1 ? store(to, sums[v], lanes) : store(to + v * kWidth, sums[v]);
-  }
-}
 
-template <class S>
-void depthwise_pixels(const PixelLine& line) {
-  constexpr int kWidth = kLanes<Sum<S>>;
-  const PixelLine job = line;  // A copy, which no store can alias.
-  for (Index i = 0; i < job.count; ++i) {
-    Index c = 0;
-    for (; c + 4 * kWidth <= job.channels; c += 4 * kWidth) sum_pixel<S, 4>(job, i, c);
-    for (; c + 2 * kWidth <= job.channels; c += 2 * kWidth) sum_pixel<S, 2>(job, i, c);
-    for (; c < job.channels; c += kWidth) sum_pixel<S, 1>(job, i, c);
+  template <int kTaps>
+  TPE_INLINE void add_taps(Values& own, const S* source, const Index* columns, T* slots,
+                           Vec<int32_t> picks) const {
+    // Or the compiler loads every column's offset before the loops, and spills them.
+    asm volatile("" : "+r"(columns));
+    Vec<T> taps[kTaps];
+    TPE_UNROLL
+    for (int k = 0; k < kTaps; ++k) taps[k] = kToWeights ? Vec<T>{} : load(slots + k * kWidth);
+    TPE_UNROLL
+    for (int i = 0; i < kLength + kTaps - 1; ++i) {
+      if (__builtin_expect(columns[i] < 0, false)) continue;
+      Vec<T> value = load(source + columns[i]);
+      if (kGeneral) value = (Vec<T>)permute_words((Vec<int32_t>)value, picks);
+      keep_in_register(value);
+      TPE_UNROLL
+      for (int k = 0; k < kTaps; ++k) {
+        if (i < k || i - k >= kLength) continue;
+        kToWeights ? taps[k] += value * own[i - k] : own[i - k] += value * taps[k];
+      }
+    }
+    if constexpr (!kToWeights) return;
+    TPE_UNROLL
+    for (int k = 0; k < kTaps; ++k) store(slots + k * kWidth, load(slots + k * kWidth) + taps[k]);
   }
+
+  const PixelStrip& job_;
+  const Index c_, lanes_;
+};
+
+template <class S, bool kToWeights>
+void pixel_strip(const PixelStrip& job) {
+  const Index plain = job.group > 1 ? 0 : job.channels & -kLanes<Sum<S>>;
+  Strip<S, kToWeights, false>::run(job, 0, plain);
+  if (plain < job.channels) Strip<S, kToWeights, true>::run(job, plain, job.channels);
 }
 
 }  // namespace tpe::cpu::TPE_ISA

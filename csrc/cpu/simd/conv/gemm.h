@@ -70,12 +70,23 @@ struct Tile {
     }
   }
 
-  static TPE_INLINE void scatter(Vec<T> (&sums)[kRows][kVectors], T* c, const Index* rows) {
+  // The last vector has `lanes` values.
+  template <bool kAdd>
+  static TPE_INLINE void scatter(Vec<T> (&sums)[kRows][kVectors], T* c, const Index* rows,
+                                 Index lanes) {
+    constexpr int kLast = kVectors - 1;
     TPE_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      T* const row = c + rows[r];
+      T* to = c + rows[r];
       TPE_UNROLL
-      for (int v = 0; v < kVectors; ++v) store(row + v * kWidth, sums[r][v]);
+      for (int v = 0; v < kLast; ++v, to += kWidth) {
+        store(to, kAdd ? sums[r][v] + load(to) : sums[r][v]);
+      }
+      if (lanes >= kWidth) {
+        store(to, kAdd ? sums[r][kLast] + load(to) : sums[r][kLast]);
+      } else {
+        store_part(to, kAdd ? sums[r][kLast] + load_part(to, lanes) : sums[r][kLast], lanes);
+      }
     }
   }
 
@@ -84,7 +95,6 @@ struct Tile {
     const Index a_step = kOperand == Operand::kRows ? 1 : p.a_step, b_step = p.b_step;
     const T* const panel = p.b + n;
     for (; count > 0; --count, m += kRows) {
-      if (p.ahead) p.ahead->fetch();
       Vec<T> sums[kRows][kVectors];
       start(sums, p, m, n);
       const T* a[kRows];
@@ -97,6 +107,17 @@ struct Tile {
       if (p.single_steps) {
         for (; range != end; ++range) step(sums, a, range->a, panel + range->b);
       }
+      if (kOperand == Operand::kRows && p.ahead && p.ahead->next < p.ahead->end) {
+        Index next = p.ahead->next;
+        for (const Index bytes = p.ahead->step; range != end; ++range) {
+          const T* b = panel + range->b;
+          for (Index k = range->a, stop = k + range->length; k < stop; ++k, b += b_step) {
+            __builtin_prefetch(reinterpret_cast<const void*>(next += bytes), 0, 2);
+            step(sums, a, k, b);
+          }
+        }
+        p.ahead->next = next;
+      }
       for (; range != end; ++range) {
         const T* b = panel + range->b;
         for (Index k = range->a, left = range->length; left > 0; --left, k += a_step, b += b_step) {
@@ -104,7 +125,9 @@ struct Tile {
         }
       }
       if (kOperand == Operand::kRows && p.c_rows) {
-        scatter(sums, p.c + n, p.c_rows + m);
+        const Index lanes = p.n - n - (kVectors - 1) * kWidth;
+        p.add ? scatter<true>(sums, p.c + n, p.c_rows + m, lanes)
+              : scatter<false>(sums, p.c + n, p.c_rows + m, lanes);
         continue;
       }
       T* const c = p.c + m * p.c_step + n;

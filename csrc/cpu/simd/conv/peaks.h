@@ -69,9 +69,16 @@ void column_peaks(const ColumnPeaks<T>& given) {
   const ColumnPeaks<T> job = given;  // A copy, which no store can alias.
   for (Index i = 0; i < job.length; i += kLanes<T>) {
     Vec<T> peak = job.merges ? load(job.peaks + i) : Vec<T>{};
-    for (Index row = 0; row < job.count; ++row) {
-      const Vec<T> v = load(job.tile + job.rows[row] + i);
-      peak = louder<T>(peak, magnitude<T>(job.scales ? v * job.scales[row] : v));
+    const auto row = [&](Index r) { return job.tile + job.rows[r] + i; };
+    Index r = 0;
+    for (; !job.scales && r + 4 <= job.count; r += 4) {
+      const Vec<T> first = louder<T>(magnitude<T>(load(row(r))), magnitude<T>(load(row(r + 1))));
+      const Vec<T> last = louder<T>(magnitude<T>(load(row(r + 2))), magnitude<T>(load(row(r + 3))));
+      peak = louder<T>(peak, louder<T>(first, last));
+    }
+    for (; r < job.count; ++r) {
+      const Vec<T> v = load(row(r));
+      peak = louder<T>(peak, magnitude<T>(job.scales ? v * job.scales[r] : v));
     }
     store(job.peaks + i, peak);
   }

@@ -1,0 +1,60 @@
+// `matrix_vector`: a kernel of one tap on a few positions, as in squeeze-and-excitation, towards x.
+// Each result is the dot product of a position's channels and a row of the weight, both as they
+// lie, so the weight is read once and nothing is packed.
+#include "cpu/conv/algorithm.h"
+#include "cpu/conv/cost.h"
+#include "cpu/conv/fusion.h"
+#include "cpu/conv/trim.h"
+#include "cpu/runtime/threads.h"
+
+namespace tpe::cpu {
+namespace {
+
+using namespace machine::matrix_vector;
+
+// No zero stands in for a term, so results that are not finite are right.
+template <class T>
+bool run(const ConvPlan& plan, double cycles, const ConvData& data) {
+  const ConvAxis& axis = plan.axes[0];
+  const T *const bias = static_cast<const T*>(data.bias), *weight = static_cast<const T*>(data.w);
+  T* const x = static_cast<T*>(data.x);
+  const KRange range{0, 0, plan.out_channels};
+  const Run positions{0, axis.in_size};
+  const auto multiply = [&](Index begin, Index end) {
+    const Index first = begin * kBlockChannels;
+    const Index count = lesser(end * kBlockChannels, plan.in_channels) - first;
+    for (Index p = 0; p < axis.in_size; ++p) {
+      T* const row = x + p * axis.x_stride;
+      for (Index c = first; c < first + count; ++c) row[c] = bias ? bias[c * plan.bias_stride] : 0;
+    }
+    math_kernels<T>().dots({axis.in_size, count, static_cast<const T*>(data.y), nullptr,
+                            axis.y_stride, weight + first * plan.w_in_stride, plan.w_in_stride,
+                            &range, 1, x + first, axis.x_stride});
+    if (!data.epilogue) return;
+    finish_pixels(*data.epilogue, plan.number, x, &positions, 1, axis.x_stride, first, count);
+  };
+  parallel(ceil_div(plan.in_channels, kBlockChannels), threads_for(cycles), multiply);
+  return true;
+}
+
+}  // namespace
+
+std::optional<Schedule> schedule_matrix_vector(const Request& request) {
+  const ConvPlan plan = flattened(request.plan, 0);
+  const Index positions = plan.axes[0].in_size;
+  if (plan.target != Target::kX || plan.rank > 1 || positions > kMostPositions ||
+      size_of(plan.number) < sum_size(plan.number) || plan.groups > 1 || plan.input_slope != 1 ||
+      plan.x_channel_stride != 1 || plan.y_channel_stride != 1 || plan.w_out_stride != 1) {
+    return {};
+  }
+  const double bytes = 1.0 * size_of(plan.number) * plan.in_channels * plan.out_channels;
+  const double cycles =
+      kSetupCycles + dots_cycles(plan.number, positions, plan.in_channels, plan.out_channels, 1) +
+      (bytes > machine::pixel_gemm::kNearWeightBytes) * bytes * kWaitCycles;
+  return Schedule{cycles, 0, 0, [plan, cycles](const ConvData& data) {
+                    return plan.number == Number::kFloat64 ? run<double>(plan, cycles, data)
+                                                           : run<float>(plan, cycles, data);
+                  }};
+}
+
+}  // namespace tpe::cpu
