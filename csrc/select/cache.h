@@ -1,6 +1,7 @@
 // The selector's memory. When it is full, the answer that was used longest ago goes.
 #pragma once
 
+#include <array>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -12,12 +13,10 @@ namespace tpe::select {
 
 class Cache {
  public:
-  static constexpr size_t kCapacity = 2048;
-
   std::optional<Selection> find(const Indices& key) {
     const std::lock_guard lock(mutex);
     const auto found = entries_.find(key);
-    if (found == entries_.end()) return std::nullopt;
+    if (found == entries_.end()) return key == newest_key_ ? newest_ : std::nullopt;
     recent_.splice(recent_.begin(), recent_, found->second.place);
     return found->second.selection;
   }
@@ -34,14 +33,28 @@ class Cache {
     return entry->second.selection;
   }
 
+  // For an answer that can be worked out again. It is kept only once its key has recurred: on audio
+  // of ever new lengths, entries would settle between freed tensors and keep the heap from
+  // joining those.
+  Selection offer(const Indices& key, const Selection& selection) {
+    std::unique_lock lock(mutex);
+    if (++offers_ % (sightings_.size() / 4) == 0) sightings_.fill(0);
+    uint8_t& seen = sightings_[Hash{}(key) % sightings_.size()];
+    if (seen++ < kPassingSightings) return newest_key_ = key, *(newest_ = selection);
+    seen = 0, lock.unlock();
+    return keep(key, selection);
+  }
+
   void clear() {
     const std::lock_guard lock(mutex);
-    entries_.clear(), recent_.clear();
+    entries_.clear(), recent_.clear(), newest_.reset();
   }
 
   std::mutex mutex;
 
  private:
+  static constexpr size_t kCapacity = 2048, kPassingSightings = 2;
+
   struct Entry {
     Selection selection;
     std::list<const Indices*>::iterator place;
@@ -55,6 +68,10 @@ class Cache {
 
   std::unordered_map<Indices, Entry, Hash> entries_;
   std::list<const Indices*> recent_;
+  Indices newest_key_;
+  std::optional<Selection> newest_;
+  std::array<uint8_t, 1 << 16> sightings_{};  // By the hash of a key.
+  size_t offers_ = 0;
 };
 
 }  // namespace tpe::select

@@ -58,7 +58,7 @@ std::optional<Selection> by_timing(const Problem& problem, Device& device, const
   if (const auto alike = cache.find(shared)) {
     for (const auto& candidate : device.candidates(wishes)) {
       if (candidate->name == alike->candidate->name)
-        return cache.keep(key, {candidate, alike->basis, alike->saved});
+        return cache.offer(key, {candidate, alike->basis, alike->saved});
     }
   }
   if (!may_time || !device.can_time()) return std::nullopt;
@@ -93,7 +93,7 @@ Selection select(const Problem& problem, Device& device, bool may_time) {
   }
   const Indices key = key_of(Entry::kEstimated, problem, wishes);
   if (auto known = cache.find(key)) return *known;
-  return cache.keep(key, cheapest(device.candidates(wishes), wishes));
+  return cache.offer(key, cheapest(device.candidates(wishes), wishes));
 }
 
 void forget() { cache.clear(), ++settings().changes; }

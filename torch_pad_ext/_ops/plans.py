@@ -162,16 +162,16 @@ def convolution(
     with internals.without_modes():
         batch = input if input.dim() == weight.dim() else input.unsqueeze(0)
         transposed, arguments = arguments_for(batch, weight, geometry)
-    if step := select.stock_step(batch, weight, transposed, arguments):
+    if whole := select.stock_call(batch, weight, transposed, arguments):
         checks.forward_shape(transposed, batch, weight, bias, *arguments)
-        run = _stock_step(batch, weight, geometry, step, is_layer)
+        run = _stock_call(batch, weight, geometry, whole, is_layer)
     else:
         run = _in_operator(
             ConvTranspose if transposed else PaddedConv, arguments, input, weight, bias
         )
         if not input.is_meta and torch.is_autocast_enabled(input.device.type):
             run = partial(_autocast, run, input.device.type)
-    return Convolution(run if batch is input else partial(_unbatched, run), step is not None)
+    return Convolution(run if batch is input else partial(_unbatched, run), whole is not None)
 
 
 def _autocast(run: Plan, device_type: str, *tensors: Any) -> Tensor:
@@ -201,14 +201,14 @@ def _padded_stock(
     return lambda input, weight, bias: function(padded(input), weight, bias, *lists)
 
 
-def _stock_step(
-    input: Tensor, weight: Tensor, geometry: AnyGeometry, step: select.StockStep, is_layer: bool
+def _stock_call(
+    input: Tensor, weight: Tensor, geometry: AnyGeometry, whole: select.StockCall, is_layer: bool
 ) -> Plan:
     """On the CPU. A layer's result has stock's layout instead of channels-last."""
     padded, modes = None, geometry.modes[::-1]
-    if step.widths or any(modes):  # With a mode, the caller counts on a copy.
-        padded = pad(input, step.widths or [0, 0] * len(modes), modes, may_save=True)
-    convolve = _padded_stock(geometry, step.padding, step.output_padding, padded)
+    if whole.widths or any(modes):  # With a mode, the caller counts on a copy.
+        padded = pad(input, whole.widths or [0, 0] * len(modes), modes, may_save=True)
+    convolve = _padded_stock(geometry, whole.padding, whole.output_padding, padded)
     casts, format = torch.is_autocast_enabled("cpu"), memory_format(input, weight)
     lays_out = format != torch.contiguous_format and not is_layer
 
@@ -221,6 +221,10 @@ def _stock_step(
             if not (bias.is_cpu and (casts or bias.dtype is input.dtype)):
                 checks.matches("bias", bias.to(input.dtype) if casts else bias, input)
             _allocated("bias", bias)
+            if bias.requires_grad and not input.requires_grad and torch.is_grad_enabled():
+                # Stock saves both factors for the bias's gradient too, which reads neither.
+                input = _allocated("input", input).clone()
+                weight = _allocated("weight", weight).clone()
         output = convolve(input, weight, bias)
         return output.contiguous(memory_format=format) if lays_out else output
 

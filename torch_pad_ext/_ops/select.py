@@ -44,8 +44,8 @@ class Choice(NamedTuple):
         return f"{STOCK}: {self.reason or 'stock is faster'}"
 
 
-class StockStep(NamedTuple):
-    """A training step as a pad, if it has any `widths`, and stock's call with stock's autograd."""
+class StockCall(NamedTuple):
+    """A layer as a pad, if it has any `widths`, and stock's own function with its autograd."""
 
     chosen_by: str
     padding: list[int]
@@ -68,17 +68,18 @@ def choice(
     return Choice.read(answer)
 
 
-def stock_step(input: Tensor, weight: Tensor, transposed: bool, arguments: Any) -> StockStep | None:
+def stock_call(input: Tensor, weight: Tensor, transposed: bool, arguments: Any) -> StockCall | None:
     """For a call of our operator with these `arguments`, if it goes to stock whole."""
     # Stock saves both factors even if only one has a gradient, and then forbids writes to either.
-    if not (input.is_cpu and has_gradient(input) and has_gradient(weight)):
+    trains = has_gradient(input)
+    if not input.is_cpu or trains != has_gradient(weight):
         return None
     with without_modes():
-        answer = _ops.stock_step(_as_cast(input), _as_cast(weight), transposed, *arguments)
+        answer = _ops.stock_call(_as_cast(input), _as_cast(weight), trains, transposed, *arguments)
     if not answer:
         return None
     (basis, *lists), rank = answer, weight.dim() - 2
-    return StockStep(BASES[basis], lists[:rank], lists[rank : 2 * rank], lists[2 * rank :])
+    return StockCall(BASES[basis], lists[:rank], lists[rank : 2 * rank], lists[2 * rank :])
 
 
 def _as_cast(tensor: Tensor) -> Tensor:
@@ -105,7 +106,8 @@ def runs_our_pad(
         if cuda.has_kernels(input):
             return cuda.takes_pad(input, widths, modes, keeps_layout)
         return input.is_meta
-    if not is_real(input) or input.dtype not in checks.KERNEL_DTYPES:
+    may_lose = has_gradient(input) or any(modes)
+    if not (may_lose and is_real(input) and input.dtype in checks.KERNEL_DTYPES):
         return True
     stocks, mode = usable_call(input, widths, modes)
     # Autocast would make the result of stock's mirroring pads float32.

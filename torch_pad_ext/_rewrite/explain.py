@@ -90,9 +90,9 @@ def _explain_convolution(layer: Any, input: Tensor) -> Explanation:
     if isinstance(layer, Frozen) and packed.takes(input, weight, None):
         data = layer._packed(weight, geometry)
     elif is_real(input) and is_real(weight):
-        step = select.stock_step(input, weight, *arguments_for(input, weight, geometry))
-        if step is not None:
-            return _STOCK.by(step.chosen_by)
+        whole = select.stock_call(input, weight, *arguments_for(input, weight, geometry))
+        if whole is not None:
+            return _STOCK.by(whole.chosen_by)
     found = select.choice(input, weight, data, geometry)
     ours = Explanation(found.name, select.instruction_set(), found.scratch_bytes)
     return (_STOCK if found.name == _STOCK.algorithm else ours).by(found.chosen_by)

@@ -11,6 +11,8 @@ namespace {
 
 // What our autograd, which is written in Python, adds to a layer's training step.
 constexpr double kAutogradSeconds = 70e-6;
+// Under `tune()`, a step that is estimated to take longer goes to our operators, to be timed.
+constexpr double kLongestUntimed = 10 * kAutogradSeconds;
 
 Indices explain(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& packed,
                 bool transposed, const Indices& output_size, const Indices& stride,
@@ -22,10 +24,10 @@ Indices explain(const Tensor& input, const Tensor& weight, const std::optional<T
   return answer(CpuPass(call, Caller::kOurLayer, {packed_bytes(packed, input)}).select(false));
 }
 
-// A training step goes to stock whole, with stock's autograd, if it may make all three passes and
-// ours would not win our autograd back. The answer is then the basis, stock's `padding` and
-// `output_padding`, and the widths of a pad before it. Otherwise it is empty.
-Indices stock_step(const Tensor& input, const Tensor& weight, bool transposed,
+// Whether Python should call stock itself, and so skip our operator and its autograd. Stock must be
+// a candidate for every pass, and ours must save less than that costs. The answer is the basis,
+// stock's `padding` and `output_padding`, and the widths of a pad before it, or else is empty.
+Indices stock_call(const Tensor& input, const Tensor& weight, bool trains, bool transposed,
                    const Indices& output_size, const Indices& stride, const Indices& offset,
                    const Indices& dilation, int64_t groups, const Indices& modes) {
   const ConvArguments arguments{stride, offset, dilation, groups, modes, transposed};
@@ -42,14 +44,19 @@ Indices stock_step(const Tensor& input, const Tensor& weight, bool transposed,
             std::nullopt, false,     call.layouts, call.number};
   Layout& padded = pass.layouts[call.source()];
   padded = dense_layout(layer->padded(padded.sizes), is_channels_last(padded));
-  double saved = 0;
+  double saved = 0, seconds = 0;
   Indices found;
   for (Target target : {Target::kX, Target::kY, Target::kW}) {
+    if (!trains && target != call.target) continue;
     pass.target = target;
     const select::Selection selection = CpuPass(pass, Caller::kOurLayer).select(false);
-    saved += selection.saved, found = {static_cast<Index>(selection.basis)};
+    saved += selection.saved, seconds += std::max(selection.candidate->estimate, 0.0);
+    // A tiny layer is over before a padded copy would be made.
+    if (!layer->widths.empty() && selection.candidate->name == "direct") return {};
+    if (target == call.target) found = {static_cast<Index>(selection.basis)};
   }
-  if (!(saved < kAutogradSeconds)) return {};
+  if (saved > (trains ? kAutogradSeconds : 0)) return {};
+  if (select::settings().tunes && (!trains || seconds > kLongestUntimed)) return {};
   for (const Indices* list : {&padding, &extra, &layer->widths})
     found.insert(found.end(), list->begin(), list->end());
   return found;
@@ -85,8 +92,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_torch_pad_ext, library) {
       "explain(Tensor input, Tensor weight, Tensor? packed, bool transposed, SymInt[] "
       "output_size, " TPE_GEOMETRY ") -> int[]");
   library.def(
-      "stock_step(Tensor input, Tensor weight, bool transposed, SymInt[] output_size, " TPE_GEOMETRY
-      ") -> int[]");
+      "stock_call(Tensor input, Tensor weight, bool trains, bool transposed, SymInt[] "
+      "output_size, " TPE_GEOMETRY ") -> int[]");
   library.def(
       "stock_pads(Tensor input, int[] widths, bool mirrors, bool has_gradient, bool may_save) -> "
       "bool");
@@ -96,7 +103,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_torch_pad_ext, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CPU, library) {
   library.impl("explain", TORCH_BOX(&explain));
-  library.impl("stock_step", TORCH_BOX(&stock_step));
+  library.impl("stock_call", TORCH_BOX(&stock_call));
   library.impl("stock_pads", TORCH_BOX(&stock_pads));
 }
 

@@ -89,7 +89,11 @@ double stock_cycles(const Candidate& best, bool is_stocks_own) {
   // A tiny call is over too soon to matter, and our own layers keep our kernels' guarantees.
   if (is_stocks_own && counts.pairs * counts.taps * counts.positions < kTinyProducts)
     return kLeastCallCycles;
-  if (best.algorithm == 0 && best.schedule.cycles < machine::kPlanningCycles) return HUGE_VAL;
+  if (best.algorithm == 0 && best.schedule.cycles < machine::kPlanningCycles) {
+    const bool sets_nothing_up =
+        size_of(plan.number) > 2 && plan.groups == 1 && unfolds(plan, counts);
+    return sets_nothing_up ? best.schedule.cycles + kLeastCallCycles : HUGE_VAL;
+  }
 
   const BFloat16Units units = units_for(plan.number);
   const bool has_units = units != BFloat16Units::kNone;
