@@ -246,10 +246,12 @@ def test_a_pad_gives_a_new_tensor_with_stocks_strides(model):
     assert ours.untyped_storage().data_ptr() != x.untyped_storage().data_ptr()
 
 
-def test_inductor_gets_no_cropping_pad():
+def test_inductor_writes_all_of_a_crop_or_a_slice():
     """Fused with the norm, each of these leaves the end of its rows unwritten."""
-    body = nn.Sequential(nn.Conv2d(1, 32, 2), nn.BatchNorm2d(32), nn.Flatten()).eval()
+    body = nn.Sequential(nn.BatchNorm2d(32), nn.Flatten()).eval()
     crops = [
+        lambda y: y[:, :-257].sin(),
+        lambda y: y.narrow(1, 0, 30).clone(),
         lambda y: F.pad(y, (0, -256)),
         lambda y: aten.constant_pad_nd.default(y, [0, -255], 3),
         lambda y: F.pad(y[None], (0, -254), "circular"),
@@ -260,7 +262,7 @@ def test_inductor_gets_no_cropping_pad():
     def model(inputs):
         return [crop(body(x)) for crop, x in zip(crops, inputs, strict=True)]
 
-    inputs = [torch.randn(2, 1, 4, 4) for _ in crops]
+    inputs = [torch.randn(2, 32, 3, 3) for _ in crops]
     with torch.no_grad():
         torch.testing.assert_close(compiled(model)(inputs), model(inputs))
 
@@ -276,7 +278,7 @@ def test_a_width_that_varies_may_crop():
         assert rewritten.calls() == ["our pad"]
 
 
-def test_inductor_gets_no_crop_from_a_backward_pass():
+def test_inductor_writes_all_of_a_crop_in_a_backward_pass():
     def model(x, scale):
         return F.pad(x.sin(), (0, 256)).view(2, 32, 9) * scale
 

@@ -27,8 +27,7 @@ def add_version() -> None:
         torch.compiler.config.cache_key_tag += _tag()
 
 
-class Decompositions(dict[Any, Any]):
-    """A table that the version stands for. Inductor caches nothing that it cannot pickle."""
-
-    def __reduce__(self) -> Any:
-        return dict, ()
+def of_the_backend() -> Any:
+    """Within it, the caches do not serve what plain Inductor made of the same graph."""
+    tag = torch.compiler.config.cache_key_tag.removesuffix("+backend").replace(_tag(), "")
+    return torch.compiler.config.patch(cache_key_tag=f"{tag}{_tag()}+backend")  # type: ignore[attr-defined]

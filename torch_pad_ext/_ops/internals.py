@@ -296,30 +296,36 @@ def schema(op: Operator) -> torch.FunctionSchema:
 
 
 def inductor(
-    mode: str | None, options: dict[str, Any] | None, decompositions: dict[Any, Any]
+    mode: str | None, options: dict[str, Any] | None, guard: Callable[[Any], Any]
 ) -> Callable[..., Any] | None:
-    """The backend that `torch.compile` makes of these arguments, with more decompositions.
+    """The backend that `torch.compile` makes of these arguments, with `guard` on its loop splits.
 
     It is None if a name is missing. These are looked up late, since they import Inductor.
     """
+    from unittest import mock
+
     Wrapper = find("torch:_TorchCompileInductorWrapper")
     compile_fx = find("torch._inductor.compile_fx:compile_fx")
-    patch = find("torch._inductor.config:patch")
-    select_table = find("torch._inductor.decomposition:select_decomp_table")
-    if not (COMPLETE and Wrapper and compile_fx and patch and select_table):
+    compile_graph = find("torch._inductor.compile_fx:compile_fx_inner")
+    Scheduling = find("torch._inductor.codegen.cpp:CppScheduling")
+    if not (COMPLETE and Wrapper and compile_fx and compile_graph and Scheduling):
         lookup.warn_once("its torch.compile backend is plain Inductor")
         return None
     # The last one is `dynamic`, which only Dynamo acts on.
     wrapper = Wrapper(mode, options, None)
 
+    def guarded(*arguments: Any, **keywords: Any) -> Any:
+        """Inductor calls it for the backward graph too, which it may compile much later."""
+        split = getattr(Scheduling, "try_loop_split", None)
+        with (
+            cache_key.of_the_backend(),
+            mock.patch.object(Scheduling, "try_loop_split", guard(split), create=True),
+        ):
+            return compile_graph(*arguments, **keywords)
+
     def compile(module: torch.fx.GraphModule, inputs: Any) -> Any:
-        with patch(wrapper.config):
-            table = cache_key.Decompositions(select_table() | decompositions)
-        cache_key.add_version()
-        # The caches' keys leave decompositions out, and would serve what stock compiled.
-        tag = f"{torch.compiler.config.cache_key_tag}+backend"
-        with torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
-            return compile_fx(module, inputs, config_patches=wrapper.config, decompositions=table)
+        with cache_key.of_the_backend():
+            return compile_fx(module, inputs, inner_compile=guarded, config_patches=wrapper.config)
 
     return compile
 

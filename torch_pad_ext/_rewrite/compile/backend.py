@@ -27,7 +27,7 @@ def backend(
 
     Any other keyword that `torch.compile` may pass, such as `name`, changes no result.
     """
-    compiler = inductor(mode, options, crops.DECOMPOSITIONS)
+    compiler = inductor(mode, options, crops.without_remainders)
     if compiler is None:
         return plain_inductor(mode, options)(module, inputs)
     if choice.is_lone_pad_by_tensor(module.graph):

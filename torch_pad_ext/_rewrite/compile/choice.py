@@ -137,7 +137,7 @@ def why_stock(node: Node, call: Layer, slower: dict[Node, str]) -> str | None:
 
 
 def _is_readable_crop(pad: Pad) -> bool:
-    """Inductor can miscompile a crop of any size: see crops.py, which catches the other ones."""
+    """AOTInductor has no guard against the fault that crops.py describes."""
     if isinstance(pad.value, Node) or any(map(is_tensor, pad.widths)):
         return False
     return may_crop([example(width) for width in pad.widths])
