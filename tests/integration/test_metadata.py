@@ -121,6 +121,26 @@ def test_a_monai_network_keeps_its_metadata(route, device):
     assert names and all("torch_pad_ext" in name for name in names), names
 
 
+@pytest.mark.parametrize("kind", [Noted, Binarised])
+@pytest.mark.parametrize("route", ROUTES)
+def test_the_backend_reaches_our_kernels_whether_or_not_dynamo_follows(route, kind, monkeypatch):
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda module, *_, **__: module)
+    stock = nn.Sequential(nn.Conv2d(32, 32, 3)).eval()
+    x = torch.randn(1, 32, 24, 24).as_subclass(kind)
+    torch.compiler.reset()
+    ours = torch.compile(ROUTES[route](stock), backend="torch_pad_ext", fullgraph=kind is Binarised)
+    with torch.no_grad():
+        expected = stock(x)
+        ours(x)
+        with torch.profiler.profile() as profile:
+            actual = ours(x)
+    assert type(actual) is kind
+    assert getattr(actual, "notes", None) == getattr(expected, "notes", None)
+    assert_close(actual.as_subclass(Tensor), expected.as_subclass(Tensor), rtol=1e-4, atol=1e-4)
+    names = {event.name for event in profile.events()}
+    assert any("torch_pad_ext::" in name for name in names) and "aten::conv2d" not in names
+
+
 class Functional(nn.Conv2d):
     def forward(self, x):
         return tpe.conv2d(x, self.weight, self.bias, padding=1, padding_mode="symmetric")

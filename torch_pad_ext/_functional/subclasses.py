@@ -21,11 +21,11 @@ _QUERIES = {"__get__", "dim", "numel", "size", "stride", "is_complex", "is_float
 
 
 def are_among(*operands: Any) -> bool:
-    """Whether an eager call has such a subclass, and none that acts at the level of operators."""
+    """Whether a call has such a subclass, and none that acts at the level of operators."""
     found = False
     for operand in operands:
         if isinstance(operand, Tensor) and type(operand) not in internals.PLAIN_TYPES:
-            if internals.is_capturing() or not internals.is_shallow(operand):
+            if internals.is_recording() or not internals.is_shallow(operand):
                 return False
             found = True
     return found
@@ -35,7 +35,19 @@ def call(function: Function, *arguments: Any) -> Tensor:
     """`function(*arguments)`, with our kernels beneath any such subclass among them."""
     if not are_among(*arguments):
         return function(*arguments)
-    with OursBeneath():
+    return beneath(function, arguments)
+
+
+@internals.hide_from_dynamo
+def beneath(function: Function, arguments: Any, weight: Any = None, own: Any = None) -> Tensor:
+    """The same for a call that has one. A layer's `own` function answers the calls on its `weight`.
+
+    Where Dynamo can follow the subclass, its graph gets stock's call, which the backend replaces.
+    Where it cannot, as with MONAI's, it leaves this function to run eagerly, and so on our kernels.
+    """
+    if internals.is_capturing():
+        return function(*arguments)
+    with _OursBeneath(weight, own):
         return function(*arguments)
 
 
@@ -43,13 +55,10 @@ def _plain(value: Any) -> Any:
     return value.as_subclass(Tensor) if are_among(value) else value
 
 
-class OursBeneath(TorchFunctionMode):
-    """Within it, a stock pad or convolution that the subclasses pass on becomes ours.
+class _OursBeneath(TorchFunctionMode):
+    """Within it, a stock pad or convolution that the subclasses pass on becomes ours."""
 
-    A layer gives its `weight` and its `own` function, which answers the calls on that weight.
-    """
-
-    def __init__(self, weight: Tensor | None = None, own: Function | None = None) -> None:
+    def __init__(self, weight: Tensor | None, own: Function | None) -> None:
         super().__init__()
         self.weight, self.own = weight, own
 

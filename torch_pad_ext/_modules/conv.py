@@ -147,8 +147,10 @@ class _Conv(StockConv):
             if isinstance(input, Proxy) or isinstance(weight, Proxy):
                 return self._fx_nodes(input, weight, bias)
             if subclasses.are_among(input, weight, bias):
-                with subclasses.OursBeneath(weight, self._in_stocks_place):
-                    return self._with_any_batch(input, weight, bias)
+                operands = input, weight, bias
+                return subclasses.beneath(
+                    self._with_any_batch, operands, weight, self._in_stocks_place
+                )
         return self._with_any_batch(input, weight, bias)
 
     def _in_stocks_place(self, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:

@@ -123,8 +123,8 @@ class _ConvTranspose(StockConvTranspose):
             if isinstance(input, Proxy) or isinstance(weight, Proxy):
                 return self._fx_node(input, weight, bias, output_size)
             if subclasses.are_among(input, weight, bias):
-                with subclasses.OursBeneath(weight, self._in_stocks_place):
-                    return self._to_size(input, weight, bias, output_size)
+                arguments = input, weight, bias, output_size
+                return subclasses.beneath(self._to_size, arguments, weight, self._in_stocks_place)
         return self._to_size(input, weight, bias, output_size)
 
     def _in_stocks_place(self, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
