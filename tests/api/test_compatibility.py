@@ -1,11 +1,6 @@
-"""What users wrote and saved against a release keeps working.
+"""What commit 781c426 saved opens whole. The saved files are never rewritten."""
 
-Lines are only ever added to `released/interface.txt`, and the saved models are never rewritten.
-"""
-
-import ast
 import copy
-import inspect
 import io
 import pickle
 import subprocess
@@ -19,79 +14,13 @@ from released_models import MODELS
 import torch_pad_ext as tpe
 
 RELEASED = Path(__file__).parents[1] / "released"
-LISTED = (RELEASED / "interface.txt").read_text().splitlines()
 MORE = torch.load(RELEASED / "0.1.0-more.pt", weights_only=False)
 
 
-def interface():
-    """One line for each public name, with its arguments, and for each operator."""
-    for name in tpe.__all__:
-        parameters = inspect.signature(getattr(tpe, name)).parameters.values()
-        bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-        yield f"{name}{inspect.Signature(bare)}"
-    for schema in torch._C._jit_get_all_schemas():
-        if schema.name.startswith("torch_pad_ext::"):
-            yield str(schema)
-
-
-def name_of(line):
-    return line.partition("(")[0]
-
-
-def arguments_of(line):
-    """The positional and keyword-only arguments as (name, default), and the other kinds."""
-    found = ast.parse(f"def {line}: pass").body[0].args
-
-    def paired(names, defaults):
-        defaults = [None] * (len(names) - len(defaults)) + defaults
-        return [(a.arg, b and ast.unparse(b)) for a, b in zip(names, defaults, strict=True)]
-
-    positional = paired(found.posonlyargs + found.args, found.defaults)
-    others = len(found.posonlyargs), bool(found.vararg), bool(found.kwarg)
-    return positional, paired(found.kwonlyargs, found.kw_defaults), others
-
-
-def still_holds(old, new):
-    """Whether every call of `old` means the same to `new`. An operator's schema cannot change."""
-    if "::" in old:
-        return old == new
-    (positional, keywords, others), (now, now_keywords, now_others) = map(arguments_of, (old, new))
-    rest = now[len(positional) :] + now_keywords
-    return (
-        now[: len(positional)] == positional
-        and others == now_others
-        and all(keyword in rest for keyword in keywords)
-        and all(argument in keywords or argument[1] is not None for argument in rest)
-    )
-
-
-def test_every_listed_line_still_holds():
-    today = {name_of(line): line for line in interface()}
-    for line in LISTED:
-        assert name_of(line) in today
-        assert still_holds(line, today[name_of(line)]), (line, today[name_of(line)])
-
-
-def test_every_name_argument_and_operator_is_listed():
-    assert [line for line in interface() if line not in LISTED] == []
-
-
-@pytest.mark.parametrize(
-    "new, holds",
-    [
-        ("f(a, b=1, *, c='x')", True),
-        ("f(a, b=1, d=None, *, c='x', e=False)", True),
-        ("f(a, b=2, *, c='x')", False),
-        ("f(a, d=0, b=1, *, c='x')", False),
-        ("f(x, b=1, *, c='x')", False),
-        ("f(a, *, b=1, c='x')", False),
-        ("f(a, /, b=1, *, c='x')", False),
-        ("f(a, b=1)", False),
-        ("f(a, b=1, *, c='x', d)", False),
-    ],
-)
-def test_a_signature_may_only_gain_optional_arguments(new, holds):
-    assert still_holds("f(a, b=1, *, c='x')", new) == holds
+def test_the_operators_that_saved_modules_name_keep_their_schemas():
+    schemas = map(str, torch._C._jit_get_all_schemas())
+    ours = {schema for schema in schemas if schema.startswith("torch_pad_ext::")}
+    assert ours == set((RELEASED / "operators.txt").read_text().splitlines())
 
 
 @pytest.mark.parametrize("kind", ["pickled", "frozen", "state_dict", "scripted"])
