@@ -20,7 +20,7 @@ def keep_heap_warm() -> None:
     trim_threshold, mmap_max = -1, -4
     libc = ctypes.CDLL(None)
     libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(trim_threshold, -1)
 
 
 def _is_far_behind(own: list[float], times: Mapping[str, list[float]]) -> bool:

@@ -86,7 +86,6 @@ select::Candidates ask_all(const std::shared_ptr<const Prepared>& prepared,
   const auto is_forced = [&](const Algorithm& algorithm) {
     return select::code_of(algorithm.name) == prepared->wishes.forced;
   };
-  const bool forces = std::any_of(kAlgorithms, kAlgorithms + kCount, is_forced);
   std::vector<std::shared_ptr<Candidate>> found;
   std::shared_ptr<const Candidate> substitute;
   for (Index index = 0; index < kCount; ++index) {
@@ -100,8 +99,7 @@ select::Candidates ask_all(const std::shared_ptr<const Prepared>& prepared,
     added.prepared = prepared, added.algorithm = index, added.schedule = std::move(*offer);
     if (!added.schedule.spreads && (!substitute || added.estimate < substitute->estimate))
       substitute = found.back();
-    const bool is_tiny = added.schedule.cycles < machine::kPlanningCycles;
-    if (index == 0 && (forces ? is_forced(kAlgorithms[0]) : is_tiny)) break;
+    if (index == 0 && is_forced(kAlgorithms[0])) break;
   }
   for (const auto& candidate : found) {
     if (candidate->schedule.spreads) candidate->substitute = substitute;

@@ -1,5 +1,6 @@
 #include "cpu/conv/stock.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "cpu/conv/live_terms.h"
@@ -16,6 +17,10 @@ constexpr double kLeastCallCycles = 12000, kTinyProducts = 1 << 14;
 // Ours must promise this many times stock's speed: on the processors that the estimates were fitted
 // on, on the others, and where stock has instructions for a half type that our kernels do not use.
 constexpr double kMargin = 1.05, kUnfittedMargin = 1.25, kUnitsMargin = 2;
+
+// These write from registers to the tensor, and their estimates leave out next to nothing.
+constexpr std::string_view kLean[] = {"pointwise", "pixel_gemm", "matrix_vector",
+                                      "depthwise_pixels", "small_groups"};
 
 struct Counts {
   explicit Counts(const ConvPlan& plan)
@@ -89,7 +94,7 @@ double stock_cycles(const Candidate& best, bool is_stocks_own) {
   // A tiny call is over too soon to matter, and our own layers keep our kernels' guarantees.
   if (is_stocks_own && counts.pairs * counts.taps * counts.positions < kTinyProducts)
     return kLeastCallCycles;
-  if (best.algorithm == 0 && best.schedule.cycles < machine::kPlanningCycles) {
+  if (best.schedule.cycles < machine::kPlanningCycles) {
     const bool sets_nothing_up =
         size_of(plan.number) > 2 && plan.groups == 1 && unfolds(plan, counts);
     return sets_nothing_up ? best.schedule.cycles + kLeastCallCycles : HUGE_VAL;
@@ -126,8 +131,10 @@ double stock_cycles(const Candidate& best, bool is_stocks_own) {
   // What every algorithm of ours pays beside its estimate.
   const double setup = kOurChannelCycles * plan.groups * (plan.in_channels + plan.out_channels) +
                        kOurTapCycles * counts.taps + kOurWeightCycles * weights + kOurCallCycles;
+  const bool is_lean = std::ranges::count(kLean, best.name) > 0;
   const double beside =
-      kOurElementCycles * (counts.x + counts.y) + setup * (best.schedule.pack ? kPackedShare : 1);
+      kOurElementCycles * (counts.x + counts.y) +
+      (is_lean ? kLeastCallCycles : setup * (best.schedule.pack ? kPackedShare : 1));
   const double margin = has_units               ? kUnitsMargin
                         : is_fitted_processor() ? kMargin
                                                 : kUnfittedMargin;

@@ -211,13 +211,15 @@ double estimate(const Blocking& blocking, bool packed) {
   const double taps = live_pairs(plan) / results;
   const ConvAxis& last = plan.axes[plan.rank - 1];
   const bool joins = !panels.to_y && last.dilation == 1 && last.y_stride == panels.slice;
+  // A part loads its weights from the second-level cache, however few its positions.
   const double each_part =
       slices *
-      (gemm_cycles(plan.number, results / parts, panels.results, taps * panels.sources / slices,
-                   taps / (joins ? last.kernel : 1), machine::gemm::kIndirectRows) +
-       panels.count * kCallCycles);
+          (gemm_cycles(plan.number, results / parts, panels.results, taps * panels.sources / slices,
+                       taps / (joins ? last.kernel : 1), machine::gemm::kIndirectRows) +
+           panels.count * kCallCycles) +
+      taps * panels.sources * panels.vectors;
   const double bytes = blocking.weight_bytes();
-  const double passes = bytes > kNearWeightBytes ? kStreamWait * (packed ? 1 : 2) : 0;
+  const double passes = bytes > kNearWeightBytes ? kStreamWait : 0;
   const double lists = blocking.tiling.count() > 1 ? plan.groups * panels.blocks : 1;
   return kSetupCycles + parts * plan.groups * kScale * each_part +
          lists * (parts * kPartCycles + results * kPositionCycles) +
