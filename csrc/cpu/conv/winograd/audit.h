@@ -3,9 +3,9 @@
 // for proof that it is: first in the element itself, and then in a sample of its terms. Without
 // proof, one of its two channels fails, and is summed again directly.
 //
-// A tenth of ordinary elements fall below the estimate by chance, too many to examine. But a sparse
-// channel gives elements far below it, and all of those are examined. Anything else, such as loud
-// values that meet only zeros, spoils whole taps or channels, so a share of the pairs shows it.
+// A tenth of ordinary elements fall below the estimate by chance, too many to examine. All are that
+// fall far below it, and all in a sparse channel. Anything else, such as loud values that meet only
+// zeros, spoils whole taps or channels, so a share of the pairs shows it.
 #pragma once
 
 #include "cpu/conv/winograd/filters.h"
@@ -96,9 +96,14 @@ class Audit {
     const T* const estimates = taps + blocking_.source_block * filters_.row();
     const Index width = blocking_.result_block, count = block.results;
     const auto find_below = math_kernels<T>().find_below;
+    const Index x = block.group * plan_.in_channels + block.result;
+    Indices all(count), sparse;
+    std::iota(all.begin(), all.end(), 0);
+    std::ranges::copy_if(all, std::back_inserter(sparse),
+                         [&](Index c) { return is_sparse(true, x + c); });
     for (Index row = 0; row < block.sources; ++row) {
       const Index y = block.group * plan_.out_channels + block.source + row;
-      const Index x = block.group * plan_.in_channels + block.result;
+      const Indices& thorough = is_sparse(false, y) ? all : sparse;
       const Index first_of_share = floor_mod(y - x, period_);
       for (size_t tap = 0; tap < slots_.size(); ++tap) {
         const T* const values = taps + row * filters_.row() + slots_[tap] * width;
@@ -107,11 +112,15 @@ class Audit {
         for (Index c = 0; (c = find_below(values, low, c, count)) < count; ++c) {
           examine(x + c, y, tap, low[c] / kFarBelow);
         }
+        for (Index c : thorough) {
+          const T needed = low[c] / kFarBelow;
+          if (std::abs(values[c]) < needed) examine(x + c, y, tap, needed);
+        }
         for (Index c = first_of_share; c < count; c += period_) {
           const T needed = low[c] / kFarBelow;
           if (std::abs(values[c]) >= needed || reaches(x + c, y, tap, needed)) continue;
           blamed(x + c, y).has_failed = true;
-          unexplained_ += 4 * lesser(density(true, x + c), density(false, y)) > kDensityUnit;
+          unexplained_ += !is_sparse(true, x + c) && !is_sparse(false, y);
         }
       }
     }
@@ -135,7 +144,7 @@ class Audit {
   };
 
   // One failure in so many is chance. Densities are parts of their unit.
-  static constexpr Index kExcused = 2048, kDensityUnit = 1024;
+  static constexpr Index kExcused = 2048, kDensityUnit = 1024, kDense = kDensityUnit / 8;
 
   Index elements() const {
     return plan_.groups * plan_.in_channels * plan_.out_channels * std::ssize(slots_);
@@ -143,10 +152,12 @@ class Audit {
 
   // One pair in so many is examined. That costs as the root of the number of terms does.
   Index period_of_pairs() const {
-    const Index affordable = 800 / std::sqrt(plan_.total(&ConvAxis::in_size));
+    const Index affordable = 1600 / std::sqrt(plan_.total(&ConvAxis::in_size));
     const Index in_each_channel = lesser(plan_.in_channels, plan_.out_channels) / 4;
     return greater(std::min({affordable, in_each_channel, elements() / kExcused}), 1);
   }
+
+  bool is_sparse(bool of_x, Index c) { return density(of_x, c) < kDense; }
 
   // The sparser of two channels is the likelier cause.
   Channel& blamed(Index x, Index y) {
@@ -178,7 +189,7 @@ class Audit {
     return found;
   }
 
-  // The part of a channel's first sampled values that is not zero.
+  // The part of a channel's first sampled values that is not zero, up to kDense.
   Index density(bool of_x, Index c) {
     std::atomic<Index>& known = channels_[of_x][c].density;
     if (known >= 0) return known;
@@ -189,9 +200,10 @@ class Audit {
                                  c * (of_x ? plan_.x_channel_stride : plan_.y_channel_stride);
       for (const TermSample::Term& term : terms) {
         count += widen(values[of_x ? term.x : term.y]) != 0;
+        if (count * kDensityUnit >= kDense * std::ssize(terms)) break;
       }
     });
-    return known = count * kDensityUnit / greater(terms.size(), 1);
+    return known = lesser(count * kDensityUnit / greater(terms.size(), 1), kDense);
   }
 
   const ConvPlan& plan_;

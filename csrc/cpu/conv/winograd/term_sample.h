@@ -32,7 +32,7 @@ class TermSample {
   }
 
  private:
-  static constexpr Index kRun = 4, kFirstRuns = 16, kLeastRuns = 256, kRunsPerRoot = 4;
+  static constexpr Index kRun = 8, kFirstRuns = 8, kRestPerFirst = 12;
 
   struct List {
     std::atomic<bool> is_made{false};
@@ -51,10 +51,12 @@ class TermSample {
     // Steps of the golden ratio spread evenly, and one with no common factor repeats no run.
     Index step = 0.618034 * runs;
     while (runs > 0 && std::gcd(step, runs) != 1) ++step;
-    const Index most = part == kFirst ? kFirstRuns : kLeastRuns + kRunsPerRoot * std::sqrt(runs);
+    const Index few = kFirstRuns + std::sqrt(runs) / 3;
+    const Index most = part == kFirst ? few : kRestPerFirst * few;
     std::vector<Term> found;
+    found.reserve(lesser(most, runs) * kRun);
     for (Index n = 0, run = runs / 2; n < lesser(most, runs); ++n, run = (run + step) % runs) {
-      if (part == kRest && n < kFirstRuns) continue;
+      if (part == kRest && n < few) continue;
       Term line{0, 0};
       for (Index a = last - 1, rest = run / size[last]; a >= 0; rest /= size[a--]) {
         line = moved(line, a, terms[a], rest % size[a]);
