@@ -69,11 +69,10 @@ def estimate(name: str, layer: ConvLayer, model: nn.Module, x: Tensor, grad: Ten
     if name == "weight" or (name == "input" and any(modes)):
         return ""
     source, target = (grad, x) if name == "input" else (x, grad)
-    packing, transposed = getattr(model, "_packing", None), layer.transposed != (name == "input")
+    transposed = layer.transposed != (name == "input")
     offset = [before for before, _ in layer.pairs]
     geometry = model.stride, offset, model.dilation, layer.groups, modes
-    data = packing and packing.data
-    answer = _ops.explain(source, model.weight, data, transposed, target.shape[2:], *geometry)
+    answer = _ops.explain(source, model.weight, transposed, target.shape[2:], *geometry)
     return f" ({Choice.read(answer).seconds * 1e3:.2f})"
 
 

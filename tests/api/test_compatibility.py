@@ -1,5 +1,6 @@
 """What commit 781c426 saved opens whole. The saved files are never rewritten."""
 
+import collections
 import copy
 import io
 import pickle
@@ -53,12 +54,11 @@ def test_a_scripted_frozen_model_an_explanation_and_a_frozen_class_load():
 
 
 @pytest.mark.parametrize("assign", [False, True])
-@pytest.mark.parametrize("container", [copy.deepcopy, dict])
 @pytest.mark.parametrize("kind", MODELS)
-def test_a_state_dict_with_folded_norms_loads(kind, container, assign):
+def test_a_state_dict_with_folded_norms_loads(kind, assign):
     (state, output), x = MORE["state_dicts"][kind], MORE["input"]
     model = tpe.freeze(MODELS[kind]())
-    keys, given = list(model.state_dict()), container(copy.deepcopy(state))
+    keys, given = list(model.state_dict()), copy.deepcopy(state)
     model.load_state_dict(given, assign=assign)
     torch.testing.assert_close(model(x), output)
     assert list(given) == list(state) and list(model.state_dict()) == keys
@@ -66,6 +66,26 @@ def test_a_state_dict_with_folded_norms_loads(kind, container, assign):
     other = MODELS[kind]().eval()
     model.load_state_dict(other.state_dict())
     torch.testing.assert_close(model(x), other(x))
+
+
+def test_a_folded_state_dict_without_its_metadata_names_the_upgrade_step():
+    (state, output), model = MORE["state_dicts"]["plain"], tpe.freeze(MODELS["plain"]())
+    with pytest.raises(RuntimeError, match=r'_metadata\["1"\] = {"version": 1}'):
+        model.load_state_dict(dict(state))
+    upgraded = collections.OrderedDict(state)
+    upgraded._metadata = {"1": {"version": 1}}
+    model.load_state_dict(upgraded)
+    torch.testing.assert_close(model(MORE["input"]), output)
+
+
+def test_a_partial_state_dict_leaves_a_norm_alone():
+    model, x = tpe.freeze(MODELS["plain"]()), MORE["input"]
+    expected, whole = model(x), model.state_dict()
+    for key in [key for key in whole if key.startswith("1.")]:
+        del whole[key]
+    for state in whole, dict(whole), model[:1].state_dict():
+        assert "1.running_var" in model.load_state_dict(state, strict=False).missing_keys
+        assert torch.equal(model(x), expected)
 
 
 def test_other_missing_keys_are_still_reported():

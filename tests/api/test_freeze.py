@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from calls import Calls
+from forcing import PRIVATE
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
@@ -53,15 +54,13 @@ def test_takes_any_size_and_leaves_the_original_alone(make, sizes, device):
 
 
 def test_packs_once():
-    # The input has the size that the form is chosen for, so no instruction set passes it over.
     frozen, x = tpe.freeze(dense()), torch.randn(1, 48, 16384)
     with Calls() as calls:
         frozen(x)
     assert calls.names == ["fused_conv"]
-    # Only the packed form is read, so the answer outlives a small write that goes around torch.
-    expected = frozen(x)
-    frozen.weight.data[0, 0, 1] += 1
-    assert torch.equal(frozen(x), expected)
+    size = PRIVATE.packed_size(frozen.weight)
+    frozen(x)
+    assert PRIVATE.packed_size(frozen.weight) == size > 0
 
 
 def pruned(layer):
@@ -83,7 +82,7 @@ def test_folds_norms_of_the_weight(wrap, device):
     x = torch.randn(2, 48, 50, device=device)
     expected, keys = model(x), list(model.state_dict())
     frozen = tpe.freeze(model)
-    assert sorted(frozen.state_dict()) == ["0.bias", "0.weight", "1.bias", "1.weight"]
+    assert sorted(dict(frozen.named_parameters())) == ["0.bias", "0.weight", "1.bias", "1.weight"]
     assert_close(frozen(x), expected, rtol=1e-4, atol=1e-5 * expected.abs().max().item())
     assert list(model.state_dict()) == keys and torch.equal(model(x), expected)
 

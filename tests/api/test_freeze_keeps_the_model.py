@@ -180,7 +180,7 @@ def computed(wrap):
 
 @pytest.mark.parametrize("duplicate", COPIES)
 @pytest.mark.parametrize("wrap", WEIGHT_NORMS + OTHERS)
-def test_computed_weights_are_saved_and_loaded_plain(wrap, duplicate):
+def test_computed_weights_are_saved_and_loaded(wrap, duplicate):
     model, x = computed(wrap), image()
     frozen, other = duplicate(tpe.freeze(model)), duplicate(tpe.freeze(computed(wrap)))
     other.load_state_dict(frozen.state_dict())
@@ -200,12 +200,41 @@ def test_a_weight_norms_checkpoint_loads(frozen_with, saved_with, dim):
     assert_close(frozen(x), model(x))
 
 
-@pytest.mark.parametrize("strict", [True, False])
-@pytest.mark.parametrize("wrap", OTHERS)
-def test_other_checkpoints_must_be_loaded_first(wrap, strict):
-    model = computed(wrap)
-    with pytest.raises(RuntimeError, match=r"0\.weight a plain weight.*load, then freeze"):
-        tpe.freeze(model).load_state_dict(model.state_dict(), strict)
+@pytest.mark.parametrize("wrap", WEIGHT_NORMS + OTHERS)
+def test_freeze_renames_nothing(wrap):
+    model, other, x = computed(wrap), computed(wrap), image()
+    frozen = tpe.freeze(model)
+    assert_close(dict(frozen.state_dict()), dict(model.state_dict()), rtol=0, atol=0)
+    other.load_state_dict(frozen.state_dict())
+    other(x)  # Stacked hooks give their weight from the second call on.
+    assert_close(other(x), model(x))
+    assert_close(frozen.double().state_dict(), model.double().state_dict())
+
+
+@pytest.mark.parametrize("wrap", WEIGHT_NORMS + OTHERS)
+def test_a_frozen_model_loads_the_originals_checkpoint_and_names_what_it_lacks(wrap):
+    model, frozen, x = computed(wrap), tpe.freeze(computed(wrap)), image()
+    frozen.load_state_dict(model.state_dict())
+    assert_close(frozen(x), model(x))
+    missing = frozen.load_state_dict({}, strict=False).missing_keys
+    assert {*missing} == {key for key in model.state_dict() if "num_batches" not in key}
+    assert_close(frozen(x), model(x))
+
+
+@pytest.mark.parametrize("wrap", WEIGHT_NORMS)
+def test_a_write_to_a_normed_weight_is_saved_under_the_originals_keys(wrap):
+    frozen, other, x = tpe.freeze(computed(wrap)), computed(wrap), image()
+    frozen[2].weight[0], frozen[2].weight[1, 0, 0, 0] = 0, 3
+    other.load_state_dict(frozen.state_dict())
+    assert_close(other(x), frozen(x))
+
+
+def test_a_write_that_has_no_sources_is_saved_plain():
+    frozen, other, x = *(tpe.freeze(computed(OTHERS[4])) for _ in range(2)), image()
+    frozen[2].weight[1, 0, 0, 0] = 3
+    with pytest.warns(UserWarning, match=r"2\.weight has been changed"):
+        other.load_state_dict(frozen.state_dict())
+    assert_close(other(x), frozen(x))
 
 
 @pytest.mark.parametrize("capture", [torch.jit.script, lambda m: torch.jit.trace(m, image())])
@@ -218,57 +247,88 @@ def test_scripted_parts_are_kept_and_a_scripted_model_is_refused(capture):
         tpe.freeze(part)
 
 
-def step(kind, one_element):
-    def write(layer, new):
-        layer.weight.grad = torch.zeros_like(new) if one_element else new
-        layer.weight.grad[0, 0, 1] = 1
-        optimizer = kind([layer.weight], lr=0.5, fused=True)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return write
+FEATURES = {}
 
 
-def in_inference_mode(layer, new):
-    with torch.inference_mode():
-        layer.load_state_dict({"weight": new * 2}, strict=False, assign=True)
-        layer(torch.ones(1, 48, 300))
-        layer.weight[0, 0, 1] = 1
+class Recorder:
+    def __init__(self, store):
+        self.store = store
+
+    def __call__(self, layer, inputs, output):
+        self.store["y"] = output
 
 
-WRITES = {
-    "one element": lambda layer, new: layer.weight[0, 0, 1].fill_(1),
-    "swap_tensors": lambda layer, new: torch.utils.swap_tensors(
-        layer.weight, nn.Parameter(new, requires_grad=False)
-    ),
-    "set_": lambda layer, new: layer.weight.set_(new),
-    "new data": lambda layer, new: nn.utils.vector_to_parameters(new.flatten(), [layer.weight]),
-    "new parameter": lambda layer, new: setattr(layer, "weight", nn.Parameter(new, False)),
-    "assign": lambda layer, new: layer.load_state_dict({"weight": new}, False, assign=True),
-    "inference tensor": in_inference_mode,
-    "foreach": lambda layer, new: torch._foreach_add_([layer.weight], [new]),
-    "numpy": lambda layer, new: layer.weight.numpy().__imul__(2),
-    "storage": lambda layer, new: layer.weight.untyped_storage().copy_(new.untyped_storage()),
-    "fused Adam": step(torch.optim.Adam, False),
-    "fused Adagrad": step(torch.optim.Adagrad, False),
-    "fused SGD, one element": step(torch.optim.SGD, True),
-}
+def keep_in_global(layer, inputs, output):
+    FEATURES["y"] = output
 
 
-@pytest.mark.parametrize("write", WRITES)
-def test_a_packed_weight_is_never_stale(write):
-    layer, x = tpe.freeze(nn.ConvTranspose1d(48, 40, 8, 4)), torch.randn(1, 48, 300)
-    before = layer(x)
-    WRITES[write](layer, torch.randn_like(layer.weight) / 20)
-    expected = torch.conv_transpose1d(x.double(), layer.weight.double(), layer.bias.double(), 4)
-    assert not torch.allclose(before, expected.float(), atol=0.01)
-    assert_close(layer(x), expected.float(), rtol=1e-4, atol=1e-4)
+def reading(read, hook):
+    class Model(nn.Sequential):
+        def forward(self, x):
+            self[0](x)
+            return read(self)["y"]
+
+    model = Model(up())
+    model.features = FEATURES
+    model[0].register_forward_hook(hook)
+    return model
 
 
-def test_a_weight_that_torch_load_fills_late_is_packed_late():
-    model, x = nn.ConvTranspose1d(48, 40, 8, 4), torch.randn(1, 48, 300)
-    nn.init.zeros_(model.weight).data[0, 0, 1] = 1
-    loaded = saved_and_loaded(tpe.freeze(model), _use_new_zipfile_serialization=False)
-    assert_close(torch.compile(loaded, backend="eager")(x), model(x))
-    assert_close(loaded(x), model(x))
-    assert loaded._packing.data is not None
+def closing_over(store):
+    return lambda layer, inputs, output: store.update(y=output)
+
+
+@pytest.mark.parametrize("hook", [keep_in_global, Recorder(FEATURES), closing_over(FEATURES)])
+@pytest.mark.parametrize("read", [lambda m: FEATURES, lambda m: m.features])
+def test_a_dict_outside_the_model_stays_one_dict(read, hook):
+    model, x = reading(read, hook), image()
+    expected = model(x)
+    model(image())
+    assert_close(tpe.freeze(model)(x), expected)
+
+
+def keep_on_the_global_model(layer, inputs, output):
+    GLOBAL_MODEL.kept = output
+
+
+GLOBAL_MODEL = Parent()
+
+
+def test_a_hook_that_a_copy_cannot_follow_is_refused():
+    hook = GLOBAL_MODEL.up.register_forward_hook(keep_on_the_global_model)
+    with hook, pytest.raises(RuntimeError, match=r"sets GLOBAL_MODEL\.kept"):
+        tpe.freeze(GLOBAL_MODEL)
+
+
+def shifted(function):
+    return lambda *arguments, **keywords: function(*arguments, **keywords) + 1
+
+
+PATCHES = [(nn.Conv2d, "_conv_forward"), (nn.functional, "conv2d"), (nn.functional, "relu")]
+PATCHES += [(kind, "forward") for kind in (nn.Conv2d, nn.ConvTranspose2d, nn.BatchNorm2d, nn.ReLU)]
+PATCHES += [(nn.ReflectionPad2d, "forward"), (nn.Sequential, "forward")]
+
+
+@pytest.mark.parametrize("owner, name", PATCHES)
+def test_a_patch_of_stocks_class_or_function_runs(owner, name, monkeypatch):
+    layers = nn.ReflectionPad2d(1), nn.Conv2d(2, 2, 3), nn.ReLU(), up(), norm(2)
+    model, x = nn.Sequential(*layers).eval(), image()
+    frozen, before = tpe.freeze(model), model(x)
+    compiled = torch.compile(frozen, backend="eager") if name == "_conv_forward" else frozen
+    compiled(x)
+    monkeypatch.setattr(owner, name, shifted(getattr(owner, name)))
+    assert not torch.allclose(model(x), before)
+    assert_close([frozen(x), compiled(x)], [model(x)] * 2)
+
+
+@pytest.mark.parametrize("rewrite", [tpe.freeze, lambda m: tpe.convert(m, convolutions=True)])
+def test_fx_quantization_finds_the_convolutions(rewrite):
+    from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+
+    model, x = nn.Sequential(nn.Conv2d(2, 4, 3), nn.ReLU(), nn.Conv2d(4, 2, 1)).eval(), image()
+    expected = model(x)
+    prepared = quantize_fx.prepare_fx(rewrite(model), get_default_qconfig_mapping(), (x,))
+    prepared(x)
+    quantized = quantize_fx.convert_fx(prepared)
+    assert quantized.code.count("torch.ops.quantized.conv2d") == 2
+    assert_close(quantized(x), expected, rtol=0, atol=0.05)

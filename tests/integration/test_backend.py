@@ -16,7 +16,6 @@ from rewritten import (  # noqa: F401
     CONV,
     UP,
     Rewritten,
-    convolutions_of_any_size,
     pads_of_any_size,
 )
 from torch import nn

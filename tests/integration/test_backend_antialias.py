@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from rewritten import Rewritten, convolutions_of_any_size, logged  # noqa: F401
+from rewritten import Rewritten, logged  # noqa: F401
 
 ONE_PASS = "our antialiased_snake"
 

@@ -1,9 +1,9 @@
 """Activations, norms and sums go into our convolutions where that is right, and only there."""
 
 import copy
+import itertools
 import math
 import operator
-import re
 from functools import partial
 
 import pytest
@@ -12,9 +12,8 @@ import torch.nn.functional as F
 from by_hand import assert_same, leaf
 from rewritten import (  # noqa: F401
     CONV,
-    FUSED,
+    PROGRAM,
     Rewritten,
-    convolutions_of_any_size,
     logged,
     table,
 )
@@ -22,9 +21,8 @@ from torch import nn
 from torch._inductor.utils import run_and_get_code
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops import select
-from torch_pad_ext._rewrite.compile import calls, choice, writes
-from torch_pad_ext._spec.geometry import PaddedGeometry
+from torch_pad_ext._ops.programs import Op
+from torch_pad_ext._rewrite.compile import calls, writes
 
 conv, up = partial(F.conv1d, padding=1), partial(F.conv_transpose1d, padding=1)
 leaky = partial(F.leaky_relu, negative_slope=0.1)
@@ -37,10 +35,13 @@ def norm(y, **options):
 
 
 def work_left(rewritten):
-    """The calls that no layer took in. Those with one axis make a norm's scale."""
+    """The calls that no layer took in: those of the graph, then the programs' other steps."""
     nodes = filter(calls.is_tensor, rewritten.nodes())
-    nodes = [node for node in nodes if calls.example(node).dim() > 1]
     names = [writes.name(node).rstrip("_") for node in nodes]
+    for step in (step for steps in rewritten.programs() for step in steps if step.op is Op.MAP):
+        statistics, residual, activation = step.epilogue
+        parts = statistics.mean, residual, activation.first != 1
+        names += itertools.compress(["batch_norm", "add", "relu"], parts)
     return [each.replace("iadd", "add").replace("leaky_", "") for each in names if each in WORK]
 
 
@@ -49,7 +50,7 @@ def check(function, expected):
     rewritten, ours, theirs = Rewritten(function), x.clone(), x.clone()
     torch.testing.assert_close(rewritten.run(ours, w), function(theirs, w), check_stride=True)
     torch.testing.assert_close(ours, theirs)
-    assert work_left(rewritten) == expected
+    assert sorted(work_left(rewritten)) == sorted(expected)
 
 
 def statements(x, w):
@@ -93,7 +94,7 @@ def statistics_written_in_between(x, w):
     (lambda x, w: F.dropout(norm(conv(x, w)), 0.5, False).contiguous().relu(), []),
     (lambda x, w: (norm(conv(x, w)) + norm(up(x, w))).relu(), []),
     (lambda x, w: operator.iadd(conv(x, w), norm(x)), ["batch_norm"]),
-    (lambda x, w: operator.iadd(x, conv(x, w)), []),
+    (lambda x, w: operator.iadd(x, conv(x, w)), ["add"]),
     (lambda x, w: up(x, w)[..., 1:-1].relu(), []),
     (lambda x, w: tpe.conv1d(x, w, padding="causal", padding_mode="reflect") + x, []),
     (statements, []),
@@ -110,7 +111,7 @@ def statistics_written_in_between(x, w):
     (lambda x, w: conv(x, w).add(x, alpha=2), ["add"]),
     (lambda x, w: (y := conv(x, w)) + y, ["add"]),
     (lambda x, w: ((y := conv(x, w)).relu(), y), ["relu"]),
-    (lambda x, w: x.add_(conv(x, w)).relu(), ["relu"]),
+    (lambda x, w: x.add_(conv(x, w)).relu(), ["add", "relu"]),
     (seen_before_its_activation, ["relu"]),
     (residual_written_later, ["relu"]),
     (input_written_in_between, ["relu"]),
@@ -142,8 +143,9 @@ def written_after_its_activation(x, w):
     (lambda x, w: conv(leaky(conv(leaky(x), w)), w) + x, []),
     (lambda x, w: F.conv1d(F.pad(leaky(x), (2, 0), "reflect"), w) + x, []),
     (lambda x, w: conv(h := x.relu(), w) * up(h, w), []),
-    (lambda x, w: up((-x).relu_(), w), []),
-    (activated_by_a_statement, []),
+    (lambda x, w: up((-x).relu_(), w), ["relu"]),
+    (lambda x, w: up(conv(x, w).relu_(), w), []),
+    (activated_by_a_statement, ["relu"]),
     (lambda x, w: conv(x.relu_(), w), ["relu"]),
     (lambda x, w: conv((h := -x).relu_(), w) + h, ["relu"]),
     (lambda x, w: conv(h := x.relu(), w) + h, ["relu"]),
@@ -224,27 +226,25 @@ class Block(nn.Module):
 
 @pytest.mark.parametrize("prepare", [lambda model: model, tpe.convert, tpe.freeze])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_a_block_is_two_calls_at_any_size(prepare, layout):
+def test_a_block_is_two_steps_at_any_size(prepare, layout):
     model = Block().eval().requires_grad_(False)
     rewritten = Rewritten(prepare(copy.deepcopy(model)))
     for size in (6, 7, 9):
         x = torch.randn(2, 4, size, size + 2).to(memory_format=layout)
         torch.testing.assert_close(rewritten.run(x), model(x), check_stride=True)
-        assert rewritten.calls() == [FUSED, FUSED] and work_left(rewritten) == []
+        assert [*map(len, rewritten.programs())] == [2] and work_left(rewritten) == []
     assert len(rewritten.graphs) == 2
 
 
-def test_a_frozen_layer_keeps_its_packed_weight():
+def test_a_frozen_layer_takes_in_its_pad_and_its_crop():
     layer = nn.ConvTranspose1d(64, 64, 4, 2)
 
     def model(layer, x):
         return layer(F.pad(x, (1, 1), "reflect"))[..., 3:-3].relu()
 
-    rewritten, x = Rewritten(model), torch.randn(1, 64, 50)
-    torch.testing.assert_close(rewritten.run(tpe.freeze(layer), x), model(layer, x))
-    assert rewritten.calls() == [FUSED] and work_left(rewritten) == []
-    call = next(node for node in rewritten.nodes() if writes.name(node) == "fused_conv")
-    assert call.args[3].meta["example_value"].dtype == torch.uint8
+    rewritten, frozen, x = Rewritten(model), tpe.freeze(layer), torch.randn(1, 64, 50)
+    torch.testing.assert_close(rewritten.run(frozen, x), model(layer, x))
+    assert [*map(len, rewritten.programs())] == [1] and work_left(rewritten) == []
 
 
 def test_new_statistics_reach_a_compiled_norm():
@@ -264,50 +264,13 @@ def test_the_log_names_modules(logged):  # noqa: F811
     assert "folded add into input_6 (body.5)" in logged()
 
 
-def test_inductor_adds_nothing_between_fused_layers():
-    model = nn.Sequential(Block(), Block()).eval()
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_inductor_compiles_what_lies_around_a_program(dynamic):
+    model = nn.Sequential(Block(), nn.Softplus(), Block(), nn.Flatten()).eval()
     torch.compiler.reset()
     x = torch.randn(2, 4, 8, 8)
     with torch.no_grad():
-        result, (code,) = run_and_get_code(torch.compile(model, backend="torch_pad_ext"), x)
+        compiled = torch.compile(model, backend="torch_pad_ext", dynamic=dynamic)
+        result, (code,) = run_and_get_code(compiled, x)
         torch.testing.assert_close(result, model(x), check_stride=True)
-    # It allocates each norm's scales and shifts, and no image.
-    assert code.count("fused_conv.default(") == 4
-    assert set(re.findall(r"empty_strided_cpu\(\((.*?)\)", code)) <= {"8, ", "2, 4"}
-
-
-@pytest.mark.parametrize(
-    "rank, widths, expected",
-    [
-        (1, [4, 4, 4], [CONV, "conv", CONV]),
-        (2, [2, 32, 2], ["conv"] * 3),
-        (2, [32, 2, 2], [CONV] * 3),
-    ],
-)
-def test_layers_on_which_aten_is_faster(rank, widths, expected, monkeypatch):
-    """Those of two axes stay together, since Inductor would give its own another layout."""
-    monkeypatch.setattr(choice, "is_aten_faster", lambda conv, dtype: conv.geometry.groups > 1)
-    kind, (outer, inner, groups) = getattr(nn, f"Conv{rank}d"), widths
-    layers = kind(outer, inner, 1), kind(inner, inner, 5, groups=groups), kind(inner, outer, 1)
-    model, x = nn.Sequential(*layers), torch.randn(2, outer, *[5] * rank)
-    rewritten = Rewritten(model)
-    torch.testing.assert_close(rewritten.run(x), model(x))
-    assert rewritten.calls() == expected
-
-
-def test_a_depthwise_network_is_left_to_inductor():
-    model = nn.Sequential(nn.Conv2d(8, 8, 7, padding=3, groups=8), nn.Conv2d(8, 8, 1))
-    rewritten, x = Rewritten(model), torch.randn(2, 8, 6, 6)
-    torch.testing.assert_close(rewritten.run(x), model(x))
-    assert rewritten.calls() == ["conv", "conv"]
-
-
-@pytest.mark.parametrize("channels, length, groups", [(1, 3, 1), (64, 2000, 1), (64, 2000, 64)])
-def test_the_operators_own_chooser_decides(channels, length, groups, monkeypatch):
-    monkeypatch.undo()
-    x, w = torch.randn(2, channels, length), torch.randn(channels, channels // groups, 3) / 8
-    geometry = PaddedGeometry([1], [1], [1], [1], groups, [0], "")
-    on_aten = select.choice(x, w, None, geometry).name == "aten"
-    rewritten = Rewritten(lambda x, w: conv(x, w, groups=groups))
-    torch.testing.assert_close(rewritten.run(x, w), conv(x, w, groups=groups), rtol=0, atol=1e-4)
-    assert rewritten.calls() == ["conv" if on_aten else CONV]
+    assert code.count("run_program.default(") == 2

@@ -10,10 +10,9 @@ import torch
 import torch.nn.functional as F
 from by_hand import assert_same, leaf
 from rewritten import (  # noqa: F401
-    FUSED,
+    PROGRAM,
     UP,
     Rewritten,
-    convolutions_of_any_size,
     logged,
     pads_of_any_size,
 )
@@ -157,7 +156,7 @@ def test_a_pad_folds_past_a_reader():
 
     rewritten, x, w = Rewritten(model), torch.randn(2, 4, 9), torch.randn(4, 4, 3)
     torch.testing.assert_close(rewritten.run(x, w), model(x, w))
-    assert rewritten.calls() == [FUSED]
+    assert rewritten.calls() == [PROGRAM]
 
 
 def test_inputs_may_overlap_in_a_later_call():

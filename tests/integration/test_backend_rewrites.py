@@ -12,7 +12,6 @@ from rewritten import (  # noqa: F401
     CONV,
     UP,
     Rewritten,
-    convolutions_of_any_size,
     pads_of_any_size,
     stock_convolutions,
     table,
@@ -145,7 +144,7 @@ def padded_without_gradient(x, w):
     (lambda x, w: F.conv1d(F.pad(x, (0, 0, 2, 2)), w.view(2, 8, 4)), ["pad", "conv"]),
     (lambda x, w: F.conv1d(p := F.pad(x, (1, 1)), w) + p.sum(), ["pad", "conv"]),
     (lambda x, w: F.conv1d(p := F.pad(x, (1, 1)), p) + w.sum(), ["pad", "conv"]),
-    (lambda x, w: F.conv2d(mirrored(x, 1, 1, 1, 1), w.view(2, 2, 4, 4)), ["pad", "conv"]),
+    (lambda x, w: F.conv2d(mirrored(x, 1, 1, 1, 1), w.view(2, 2, 4, 4)), ["our pad", "conv"]),
     (changed_in_between, ["pad", "conv"]),
     (padded_without_gradient, ["pad", "conv"]),
 )

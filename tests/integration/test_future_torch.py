@@ -99,7 +99,6 @@ def test_every_private_name_in_the_package_is_its_own_or_looked_up():
             own.add(node.id if isinstance(node, ast.Name) else node.attr)
         elif isinstance(node, ast.Dict):  # The namespace of a class that is made by `type`.
             own.update(key.value for key in node.keys if isinstance(key, ast.Constant))
-    own.add("_inherits_forward")
     known = {path.replace(":", ".").rpartition(".")[2] for path in JOBS}
     private = [
         node

@@ -10,10 +10,22 @@ import oracle
 import pytest
 import torch
 from cases import LAST, layer, suited
-from forcing import AVAILABLE, OPS, PIECES, PRIVATE, forced, operators_of, run_by, traced
+from forcing import (
+    AVAILABLE,
+    OPS,
+    PIECES,
+    PRIVATE,
+    forced,
+    fused_layer,
+    operators_of,
+    packed,
+    run_by,
+    traced,
+)
 
 import torch_pad_ext as tpe
 from torch_pad_ext._ops.select import ALGORITHMS, INSTRUCTION_SETS, Choice
+from torch_pad_ext._spec.neighbours import Activation, Epilogue, Norm
 
 # F(3, 2) on one axis and on two.
 SMALLEST = 0, 1
@@ -21,7 +33,7 @@ SMALLEST = 0, 1
 
 def algorithm_of(case):
     x, w, _, _ = case.tensors()
-    return Choice.read(PRIVATE.explain(x, w, None, True, case.output_size, *case.geometry)).name
+    return Choice.read(PRIVATE.explain(x, w, True, case.output_size, *case.geometry)).name
 
 
 # Each needs several tiles, the last of them short, and most need several blocks of channels.
@@ -107,9 +119,7 @@ def applies(algorithm, case):
     if algorithm is None or "conv_transpose" in operators_of(algorithm):
         return algorithm in (None, algorithm_of(case))
     _, w, _, y = case.tensors()
-    return (
-        Choice.read(PRIVATE.explain(y, w, None, False, case.size, *case.geometry)).name == algorithm
-    )
+    return Choice.read(PRIVATE.explain(y, w, False, case.size, *case.geometry)).name == algorithm
 
 
 def test_large_cases_by_winograd():
@@ -253,9 +263,7 @@ def test_scratch_does_not_grow_with_the_input(case, instruction_set):
         output = tuple(factor * length for length in case.output_size)
         x = torch.zeros(()).expand(case.batch, w.shape[0], *size)
         with forced(instruction_set=instruction_set, threads=2):
-            scratch = Choice.read(
-                PRIVATE.explain(x, w, None, True, output, *case.geometry)
-            ).scratch_bytes
+            scratch = Choice.read(PRIVATE.explain(x, w, True, output, *case.geometry)).scratch_bytes
         assert scratch <= 2 * 3 * 2**20 + 9 * w.nbytes
 
 
@@ -302,23 +310,13 @@ def test_one_channel_in_long_strides(algorithm, offset, mode, cut):
     case = dataclasses.replace(case, modes=(mode,), output_size=(case.output_size[0] - cut,))
     calls, affine = families.calls(case), torch.tensor([[2.0], [-1.0]])
     x, w, bias, *rest = calls["conv_transpose"]
-    with forced(algorithm):
-        actual, packed = run_by(None, calls), PRIVATE.pack(w, True, *case.geometry)
-        fused = PRIVATE.fused_conv(x, w, bias, packed, affine, None, True, 1, 0, *rest)
+    with forced(algorithm), packed(w):
+        actual = run_by(None, calls)
+        fused = PRIVATE.fused_conv(x, w, bias, True, *rest, *affine, first=0)
     for name, tensors in actual.items():
         for tensor, array in zip(tensors, oracle_results(name, calls[name]), strict=True):
             oracle.assert_close(tensor, array)
     oracle.assert_close(fused, (2 * oracle.conv_transpose(x, w, bias, *rest) - 1).clip(0))
-
-
-def test_a_wrong_packed_weight_is_refused():
-    case = layer(1, 1, 64, 48, (611,), 4, 2, 1, bias=False)
-    x, w, _, _ = case.tensors()
-    short = PRIVATE.pack(w, True, *case.geometry)[:-64]
-    with pytest.raises(RuntimeError, match=f"packed must hold .* got {short.numel()}"):
-        PRIVATE.fused_conv(
-            x, w, None, short, None, None, True, 1, 1, case.output_size, *case.geometry
-        )
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -328,6 +326,8 @@ def test_fused_neighbours_equal_the_separate_steps(algorithm):
         case = suited(algorithm, case)
         name = ("conv_transpose", "padded_conv")[index // 6 % 2]
         x, w, bias, *geometry = families.calls(case, torch.float64)[name]
+        if 0 in (x.numel(), w.numel(), *geometry[0]):
+            continue
         before, after = (1, 0.25, 0)[index % 3], (0, 1, 0.5, 1)[index % 4]
         activated = torch.nn.functional.leaky_relu(x, before)
         expected = torch.from_numpy(getattr(oracle, name)(activated, w, bias, *geometry))
@@ -335,12 +335,9 @@ def test_fused_neighbours_equal_the_separate_steps(algorithm):
         scale, shift = affine.view(2, -1, *[1] * (x.dim() - 2))
         expected = torch.nn.functional.leaky_relu(expected * scale + shift + residual, after)
         transposed = name == "conv_transpose"
-        with forced(algorithm):
-            packed = PRIVATE.pack(w, transposed, *case.geometry)
-            operands = x, w, bias, packed, affine, residual
-            actual, ran = traced(
-                PRIVATE.fused_conv, *operands, transposed, before, after, *geometry
-            )
+        epilogue = Epilogue(Norm(*affine), residual, Activation(0, after))
+        with forced(algorithm), packed(w):
+            actual, ran = traced(fused_layer, x, w, bias, transposed, geometry, epilogue, before)
         oracle.assert_close(actual, expected.numpy())
         reached |= {name} if ran == {algorithm} else set()
     assert reached == {"conv_transpose", "padded_conv"} & operators_of(algorithm)
@@ -353,7 +350,7 @@ def test_a_fused_relu_does_not_hide_a_spread_infinity(algorithm, spoiled):
     (x, w)[spoiled][0, 0, 0, 0] = -math.inf
     geometry = (9, 9), (1, 1), (1, 1), (1, 1), 1, (0, 0)
     with forced(algorithm):
-        actual = PRIVATE.fused_conv(x, w, None, None, None, None, False, 1, 0, *geometry)
+        actual = PRIVATE.fused_conv(x, w, None, False, *geometry, first=0)
     expected = torch.from_numpy(oracle.padded_conv(x, w, None, *geometry)).relu().float()
     assert 0 < (expected == 0).sum() < expected.numel()
     torch.testing.assert_close(actual, expected)

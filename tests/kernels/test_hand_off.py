@@ -6,11 +6,13 @@ import random
 import pytest
 import torch
 from enabled import PRIVATE, assert_same, forced, ran
+from forcing import fused_layer
 from torch.nn import functional as F
 
 import torch_pad_ext as tpe
 from torch_pad_ext._ops.select import Choice
 from torch_pad_ext._ops.shortcuts import forget
+from torch_pad_ext._spec.neighbours import Activation, Epilogue, Norm
 
 OPS = torch.ops.torch_pad_ext
 NONE, MATRICES, DOT_PRODUCTS = range(3)
@@ -50,7 +52,8 @@ def check(seed):
     channels = [groups * inputs, outputs] if transposed else [groups * outputs, inputs]
     w, bias = laid_out(rng, channels + kernel, dtype), torch.randn(groups * outputs).to(dtype)
     residual = laid_out(rng, [batch, groups * outputs, *result], dtype)
-    fused = torch.randn(2, groups * outputs), residual, transposed, *rng.choices([0, 0.25, 1], k=2)
+    input_slope, slope = rng.choices([0, 0.25, 1], k=2)
+    epilogue = Epilogue(Norm(*torch.randn(2, groups * outputs)), residual, Activation(0, slope))
     geometry = result, stride, offset, dilation, groups, modes
     op, kept = OPS.conv_transpose if transposed else OPS.padded_conv, x.clone()
 
@@ -61,7 +64,8 @@ def check(seed):
     )
 
     def results():
-        return [op(x, w, None, *geometry), PRIVATE.fused_conv(x, w, bias, None, *fused, *geometry)]
+        fused = fused_layer(x, w, bias, transposed, geometry, epilogue, input_slope)
+        return [op(x, w, None, *geometry), fused]
 
     def gradients():
         both = to_weight(x, residual, seed % 2 == 0, kernel, *geometry[1:])
@@ -72,7 +76,7 @@ def check(seed):
     ran()
     with forced("aten"), tpe.enable() if seed % 8 == 0 else contextlib.nullcontext():
         assert_same(results(), expected, f"seed {seed}")
-        handed = Choice.read(PRIVATE.explain(x, w, None, transposed, *geometry)).name == "aten"
+        handed = Choice.read(PRIVATE.explain(x, w, transposed, *geometry)).name == "aten"
         assert handed == (not ran())
         assert_same(gradients(), expected_gradients, f"gradients of seed {seed}")
     assert torch.equal(x, kept)
@@ -100,7 +104,7 @@ def test_autocast_does_not_reach_stocks_call():
     x, w = torch.randn(2, 8, 9, 9), torch.randn(8, 8, 3, 3)
     geometry = [7, 7], [1, 1], [0, 0], [1, 1], 1, [0, 0]
     with forced("aten"), torch.autocast("cpu"):
-        ours = PRIVATE.fused_conv(x, w, None, None, None, None, False, 1.0, 1.0, *geometry)
+        ours = PRIVATE.fused_conv(x, w, None, False, *geometry)
     assert_same([ours], [F.conv2d(x, w)])
 
 

@@ -7,7 +7,7 @@ import oracle
 import pytest
 import torch
 from cases import LAYOUTS, ConvCase
-from forcing import AVAILABLE, FORMS, PRIVATE, forced, run_by, traced
+from forcing import AVAILABLE, FORMS, PRIVATE, forced, packed, run_by, traced
 from torch import nn
 
 import torch_pad_ext as tpe
@@ -83,9 +83,9 @@ def test_many_channels_and_boxes_keep_the_bound_however_the_weight_is_transforme
         }
         with forced("winograd", form=form):
             actual = run_by("winograd", calls)
-            packed = PRIVATE.pack(w, False, *geometry)
-            arguments = x, w, None, packed, None, None, False, 1, 1, y.shape[2:], *geometry
-            assert error(PRIVATE.fused_conv(*arguments), y) < 1e-5
+            with packed(w):
+                fused = PRIVATE.fused_conv(x, w, None, False, y.shape[2:], *geometry)
+            assert error(fused, y) < 1e-5
         assert error(actual["padded_conv"][0], y) < 1e-5
         (expected,) = torch.autograd.grad(y, wide[1], grad.double())
         assert error(actual["padded_conv_weight"][0], expected) < 1e-5

@@ -52,7 +52,7 @@ def lose(path):
         kind = type("Module", (type(owner),), {})
         types.ModuleType.__setattr__(owner, "__class__", kind)
         owner = kind
-    elif name in ("CPU", "Mkldnn", "MkldnnEmpty", "SKIP", "_compiled_autograd_key", "_version"):
+    elif name in ("CPU", "Mkldnn", "MkldnnEmpty", "SKIP", "_compiled_autograd_key", "_use_count"):
         return setattr(owner, name, HiddenInClass(getattr(owner, name)))
 
     def hiding(read):

@@ -23,6 +23,8 @@ from torch.nn.utils import parametrizations, parametrize, prune
 import torch_pad_ext as tpe
 
 SIZE = 4
+ACTIVATIONS = nn.ReLU6, nn.Hardtanh, nn.Hardswish, nn.Hardsigmoid, nn.SiLU, nn.GELU, nn.Sigmoid
+ACTIVATIONS += nn.Tanh, nn.ELU
 
 
 def crop(x):
@@ -208,6 +210,8 @@ class Builder:
         if self.chance(0.6):
             inplace, slope = self.chance(0.5), self.random.choice([None, None, 0, 0.2, -1.5])
             activation = nn.ReLU(inplace) if slope is None else nn.LeakyReLU(slope, inplace)
+            if self.chance(0.5):
+                activation = self.random.choice(ACTIVATIONS)()
             modules.insert(len(modules) * self.chance(0.9), self.decorated(activation))
         if self.chance(0.2):
             idle = self.random.choice([nn.Identity, nn.Dropout])()

@@ -1,9 +1,10 @@
 """Seeded small programs, whose results through the compile backend must equal eager's.
 
 A program is Python source. It pads and convolves, with stock's calls, ours and frozen layers. It
-activates, normalises, sums, slices, pools, views, copies and writes in place, may break its graph,
-and returns several tensors. Its caller then writes to some inputs and results before the backward
-pass. All values are small integers or halves of them, so ties are common.
+activates, normalises, gates, sums, slices, pools, views, copies and writes in place, may break its
+graph, and returns several tensors. Its caller then writes to some inputs and results before the
+backward pass. Where a gradient is recorded, all values are small integers or halves of them, so
+ties are common.
 
 Run with: python tests/support/programs.py --minutes 20
 """
@@ -21,6 +22,7 @@ from unittest import mock
 
 import torch
 import torch.nn.functional as F
+from forcing import bands
 from torch import nn
 
 import torch_pad_ext as tpe
@@ -45,6 +47,22 @@ ACTIVATIONS = [
     *["{}.relu()", "F.leaky_relu({}, 0.5)", "F.leaky_relu({}, -2.0)", "F.leaky_relu({}, 0.0)"],
     *["{}.relu_()", "F.relu({}, inplace=True)", "F.leaky_relu_({}, 0.25)", "torch.relu({})"],
 ]
+ACTIVATIONS += [
+    "F.relu6({})",
+    "F.hardtanh({}, -1.0, 0.5, True)",
+    "{}.clamp(min=-1)",
+    "{}.clamp_(0, 2)",
+]
+# These round, so they stand only where no gradient is recorded.
+SMOOTH = [
+    "F.silu({})",
+    "F.silu({}, True)",
+    "F.gelu({})",
+    "F.gelu({}, approximate='tanh')",
+    "{}.tanh()",
+]
+SMOOTH += ["{}.sigmoid()", "F.elu({}, 0.5)", "F.hardswish({})", "F.hardsigmoid({})", "{} / 3"]
+SMOOTH += ["F.group_norm({}, 1)", "F.instance_norm({})"]
 SUMS = ["{} + {other}", "{other} + {}", "{}.add_({other})", "{other}.add_({})", "{} + {other}"]
 SUMS += ["torch.add({}, {other}, alpha=2)", "{} + {other}[:, :1]"]
 PASSES = ["F.dropout({}, 0.5, False)", "F.dropout({}, 0.0, True, True)", "{}.contiguous()"]
@@ -80,6 +98,7 @@ class _Writer:
         self.generator = torch.Generator().manual_seed(rng.getrandbits(32))
         self.inputs, self.layers, self.lines, self.values = {}, {}, [], []
         self.scope, self.trained = dict(SCOPE), rng.choice([0.75, 0.75, 0.2, 0])
+        self.grad = rng.random() < 0.5
         shape = [rng.randint(1, 2), rng.randint(1, 3), *self.each(lambda: rng.randint(4, 7))]
         self.values.append(self.input(shape))
 
@@ -194,6 +213,36 @@ class _Writer:
                 y = step(y)
         self.values.append(y)
 
+    def between(self, x):
+        """What a run takes in between its layers."""
+        rng, x = self.rng, self.conv(x, False, [1] * self.rank, 1, 0)
+        for _ in range(rng.randint(1, 3)):
+            channels, axes = self.scope[x].shape[1], tuple(range(2, 2 + self.rank))
+            row, kind = [channels, *[1] * self.rank], rng.randrange(7)
+            if kind == 0:
+                squeezed = self.assign(f"{x}.mean({axes}, keepdim=True)")
+                gate = self.conv(squeezed, False, [1] * self.rank, 1, 0)
+                x = self.assign(rng.choice([f"{x} * {gate}", f"{gate}.expand_as({x}) * {x}"]))
+            elif kind == 1:
+                y = self.assign(f"{x}.movedim(1, -1)")
+                if rng.random() < 0.5:
+                    y = self.assign(f"F.layer_norm({y}, [{channels}], {self.input([channels])})")
+                self.aside()
+                y = self.assign(f"F.linear({y}, {self.input([channels, channels])})")
+                x = self.assign(f"{self.activation(y)}.movedim(-1, 1)")
+            elif kind == 2:
+                x = self.assign(f"{x} {rng.choice('*+')} {self.input(row)}")
+            elif kind == 3:
+                x = self.assign(f"F.max_pool{self.rank}d({x}, 3, {rng.randint(1, 2)}, 1)")
+            elif kind == 4:
+                x = self.assign(f"torch.cat([{x}, {self.activation(x)}], 1)")
+            elif kind == 5:
+                x = self.assign(f"{x} + {self.input(row)} * ({x} * {self.input(row)}).sin() ** 2")
+            else:
+                x = self.assign(self.spell(SMOOTH, x))
+            self.aside()
+        self.conv(x, False, [3] * self.rank, 1, 1)
+
     def slice(self, x):
         cuts = self.each(lambda: f"{self.rng.randint(0, 3)}:{-self.rng.randint(0, 3) or ''}")
         return self.assign(f"{x}[..., {', '.join(cuts)}]")
@@ -254,6 +303,7 @@ class _Writer:
         steps = [
             *[self.upsample] * 4,
             *[self.block] * 9,
+            *[self.between] * (0 if self.grad else 12),
             self.activation,
             *[self.pool, self.pool, self.residual, self.slice, self.pad, self.flat_crop],
             *[lambda x: self.conv(self.padded(x))] * 2,
@@ -277,7 +327,7 @@ def _draw(rng):
     source = "\n    ".join([f"def program({', '.join(writer.inputs)}):", *lines])
     places = [0, *range(len(writer.inputs), len(writer.inputs) + len(results))]
     overwritten = [place for place in places if rng.random() < 0.25]
-    grad, dynamic = rng.random() < 0.6, rng.random() < 0.1
+    grad, dynamic = writer.grad, rng.random() < 0.1
     return Program(source, writer.inputs, writer.layers, overwritten, grad, dynamic)
 
 
@@ -338,11 +388,12 @@ def _check(seed, stock):
         return torch._dynamo.lookup_backend(stock)(backend.rewrite(module), inputs)
 
     ours = backend.backend if stock == "inductor" else rewritten
-    choices = {
-        "FEWEST_PADDED": 0 if seed % 4 else 2**14,
-        "is_aten_faster": lambda conv, dtype: seed % 5 == 0 and sum(conv.kernel) % 2 == 1,
-    }
-    with mock.patch.multiple(backend.choice, **choices):
+    choices = {"FEWEST_PADDED": 0 if seed % 4 else 2**14}
+    if seed % 5 == 0:  # Some layers stay stock's, as on another device.
+        choices["_why_no_kernel"] = lambda conv: (
+            "none" * (sum(conv.kernel) % 2 and not conv.transposed)
+        )
+    with mock.patch.multiple(backend.choice, **choices), bands(seed % 3):
         difference = _difference(program, expected, ours)
     if difference is None:
         return "same"

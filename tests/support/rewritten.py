@@ -6,9 +6,10 @@ import operator
 import pytest
 import torch
 
+from torch_pad_ext._ops import programs
 from torch_pad_ext._rewrite.compile import backend, choice
 
-UP, CONV, FUSED = "our conv_transpose", "our padded_conv", "our fused_conv"
+UP, CONV, PROGRAM = "our conv_transpose", "our padded_conv", "our run_program"
 
 
 @pytest.fixture
@@ -16,15 +17,10 @@ def pads_of_any_size(monkeypatch):
     monkeypatch.setattr(choice, "FEWEST_PADDED", 0)
 
 
-@pytest.fixture(autouse=True)
-def convolutions_of_any_size(monkeypatch):
-    """What a test expects must not depend on which of the two is faster on its tiny layers."""
-    monkeypatch.setattr(choice, "is_aten_faster", lambda conv, dtype: False)
-
-
 @pytest.fixture
-def stock_convolutions(convolutions_of_any_size, monkeypatch):
-    monkeypatch.setattr(choice, "is_aten_faster", lambda conv, dtype: True)
+def stock_convolutions(monkeypatch):
+    """As on a device for which we have no kernel."""
+    monkeypatch.setattr(choice, "_why_no_kernel", lambda conv: None if conv.transposed else "none")
 
 
 @pytest.fixture
@@ -66,6 +62,11 @@ class Rewritten:
     def nodes(self):
         nodes = [node for module in self.graphs[-1].modules() for node in module.graph.nodes]
         return [node for node in nodes if node.op.startswith("call")]
+
+    def programs(self):
+        """The steps of each."""
+        found = [node for node in self.nodes() if node.target is programs.run_program]
+        return [programs.decode(*node.args) for node in found]
 
     def calls(self):
         return [kind(node) for node in self.nodes() if kind(node)]

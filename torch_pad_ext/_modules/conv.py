@@ -24,6 +24,7 @@ from .._ops.internals import COMPLETE, StockConv, is_differentiating
 from .._ops.shortcuts import Planned
 from .._spec.geometry import PaddedGeometry
 from .layout import is_always_contiguous, like_stock_conv
+from .patches import is_being_quantized, is_patched, name_namesakes
 
 
 def _has_pairs(padding: Any) -> bool:
@@ -100,6 +101,7 @@ class _Conv(StockConv):
 
     padding: Any
     padding_mode: Any
+    _namesake = ""
 
     def __init__(
         self,
@@ -141,9 +143,13 @@ class _Conv(StockConv):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not torch.jit.is_scripting():
+            if is_patched(self._namesake) and self._stock_can_express():
+                return getattr(nn, self._namesake)._conv_forward(self, input, weight, bias)
             output = self._shortcut(input, weight, bias)
             if output is not None:
                 return output
+            if is_being_quantized(input) and self._namesake and self._stock_can_express():
+                return getattr(nn, self._namesake)._conv_forward(self, input, weight, bias)
             if isinstance(input, Proxy) or isinstance(weight, Proxy):
                 return self._fx_nodes(input, weight, bias)
             if subclasses.are_among(input, weight, bias):
@@ -328,6 +334,7 @@ class ConvNd(_Conv):
         return self._conv_forward(input, self.weight, self.bias)
 
 
+name_namesakes(globals())
 if not COMPLETE:  # Stock's layers may no longer call the first, or set the second.
     _Conv.forward = ConvNd.forward
     _Conv._reversed_padding_repeated_twice = _WidthsOfPadding()  # type: ignore[assignment]

@@ -29,6 +29,7 @@ from .._ops.internals import StockConvTranspose
 from .._ops.shortcuts import Planned
 from .._spec.geometry import Geometry
 from .layout import contiguous, is_always_contiguous, keeps_layout
+from .patches import is_being_quantized, is_patched, name_namesakes
 
 
 def _is_stocks(padding: Any, mode: Any) -> bool:
@@ -61,6 +62,7 @@ class _ConvTranspose(StockConvTranspose):
     padding: Any
     output_padding: Any
     padding_mode: Any
+    _namesake = ""
 
     def __init__(
         self,
@@ -112,14 +114,19 @@ class _ConvTranspose(StockConvTranspose):
         raise NotImplementedError
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+        if not torch.jit.is_scripting():
             if not isinstance(self, _ConvTranspose):  # Something kept this method across `revert`.
                 return type(self).forward(self, input, output_size)
+            if is_patched(self._namesake) and self._stock_can_express():
+                sizes = () if output_size is None else (output_size,)
+                return getattr(nn, self._namesake).forward(self, input, *sizes)
         weight, bias = self.weight, self.bias  # Read once: a parametrization runs at each read.
         if not torch.jit.is_scripting():
             result = self._shortcut(input, weight, bias, output_size)
             if result is not None:
                 return result
+            if is_being_quantized(input) and self._namesake and self._stock_can_express():
+                return getattr(nn, self._namesake).forward(self, input, output_size)
             if isinstance(input, Proxy) or isinstance(weight, Proxy):
                 return self._fx_node(input, weight, bias, output_size)
             if subclasses.are_among(input, weight, bias):
@@ -286,3 +293,6 @@ class LazyConvTranspose3d(nn.LazyConvTranspose3d, ConvTranspose3d):  # type: ign
     """A `ConvTranspose3d` that takes `in_channels` from its first input."""
 
     cls_to_become = ConvTranspose3d
+
+
+name_namesakes(globals())

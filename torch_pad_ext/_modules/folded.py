@@ -1,6 +1,8 @@
 """Loads the state dicts of release 0.1.0's frozen models, which folded norms into weights.
 
-Such a dict has a weight and a bias for the layer, and no key for the norm after it.
+Such a dict has a weight and a bias for the layer, and no key for the norm after it. A partial
+dict may look the same, so the proof is in its `_metadata`: an `nn.Identity` stood in the norm's
+place, and that is at version 1, where every BatchNorm is at 2.
 """
 
 import copy
@@ -12,13 +14,30 @@ from torch import nn
 from .._ops import internals
 
 
-def unfold(parent: nn.Module, first: str, second: str, state: dict[str, Any], prefix: str) -> None:
+def unfold(
+    parent: nn.Module,
+    first: str,
+    second: str,
+    state: dict[str, Any],
+    prefix: str,
+    errors: list[str],
+) -> None:
     """If `state` has the norm `second` folded into `first`, adds a norm that changes nothing."""
     layer, norm = getattr(parent, first), getattr(parent, second)
     layer_key, norm_key = f"{prefix}{first}.", f"{prefix}{second}."
     if norm.running_mean is None or any(key.startswith(norm_key) for key in state):
         return
     if layer_key + "weight" not in state or layer_key + "bias" not in state:
+        return
+    metadata, strict = internals.current_load()
+    version = metadata.get(prefix + second, {}).get("version")
+    if version is None and strict:
+        errors.append(
+            f"There are no keys for the norm {prefix + second}. If a model that release 0.1.0 "
+            "froze saved this state dict, make it an OrderedDict again, with its "
+            f'_metadata["{prefix + second}"] = {{"version": 1}}.'
+        )
+    if version != 1:
         return
     # Other places may use the same modules or tensors, and the dict has other values for those.
     layer, norm = _apart(layer), _apart(norm)

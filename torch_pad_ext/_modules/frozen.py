@@ -17,11 +17,10 @@ from . import folded, followers
 from .conv import Conv1d, Conv2d, Conv3d, ConvNd
 from .conv_transpose import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, ConvTransposeNd
 from .frozen_layers import FrozenPlain, FrozenTransposed
+from .patches import is_patched
 
 _TRANSPOSED = ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, ConvTransposeNd
 LAYERS = (Conv1d, Conv2d, Conv3d, ConvNd, *_TRANSPOSED)
-# The methods that lead from a call of a layer to its convolution.
-ENTRIES = "__call__", "forward", "_conv_forward"
 
 
 class FrozenSequence(nn.Sequential):
@@ -35,7 +34,10 @@ class FrozenSequence(nn.Sequential):
     @typing.no_type_check
     def forward(self, input):
         if not torch.jit.is_scripting():
-            return followers.run(list(self), input)
+            if is_patched("Sequential"):
+                return nn.Sequential.forward(self, input)
+            if not torch.compiler.is_compiling():  # A compiler folds by itself.
+                return followers.run(list(self), input)
         for layer in self:
             input = layer(input)
         return input
@@ -46,7 +48,7 @@ class FrozenSequence(nn.Sequential):
         for first, second in itertools.pairwise(list(children)):
             layer, norm = type(children[first]), type(children[second])
             if thawed_class(layer) in _TRANSPOSED and norm in followers.NORM_RANKS:
-                folded.unfold(self, first, second, state, prefix)
+                folded.unfold(self, first, second, state, prefix, errors=rest[-1])
 
 
 def our_base(kind: type) -> type | None:
@@ -67,26 +69,16 @@ def frozen_class(kind: Any) -> type:
     A user's subclass of a layer keeps its own methods, and finds our frozen layer's behind them.
     """
     ours = our_base(kind)
-    namespace = {
-        "__module__": __name__,
-        "__reduce_ex__": _reduce,
-        "__jit_ignored_attributes__": (
-            *getattr(kind, "__jit_ignored_attributes__", ()),
-            "_packing",
-        ),
-        "_thawed": kind,
-    }
+    namespace = {"__module__": __name__, "__reduce_ex__": _reduce, "_thawed": kind}
     # Models find their own blocks by name, for example to keep each on one device.
     if ours is None:
         return type(kind.__name__, (FrozenSequence, kind), namespace)
-    inherited = ours if issubclass(kind, ours) else getattr(nn, ours.__name__)
-    namespace["_inherits_forward"] = all(
-        getattr(kind, name, None) is getattr(inherited, name, None) for name in ENTRIES
-    )
     if kind is not ours:
         return type(kind.__name__, (kind, frozen_class(ours)), namespace)
     mixin = FrozenTransposed if kind in _TRANSPOSED else FrozenPlain
-    return type(f"Frozen{kind.__name__}", (mixin, kind), namespace)
+    made: Any = type(f"Frozen{kind.__name__}", (mixin, kind), namespace)
+    made._our_methods = made._methods()
+    return made
 
 
 def thawed_class(kind: type) -> type:

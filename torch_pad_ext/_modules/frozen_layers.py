@@ -1,4 +1,4 @@
-"""What a frozen convolution adds to its class: a packed weight, and the calls that use it."""
+"""What a frozen convolution adds to its class: a watched weight, and calls that use it packed."""
 
 import marshal
 from typing import Any, NamedTuple
@@ -6,30 +6,31 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._ops import internals, packed, route, shortcuts
+from .._ops import internals, packed, route, watching
 from .._spec.geometry import Geometry, PaddedGeometry
+from .._spec.neighbours import Epilogue
 from .._spec.operands import arguments_for
-from .packing import Packing
 
-# A layer remembers its calls on this many shapes.
-_REMEMBERED = 16
+_REMEMBERED = 4096
 
 
 class Call(NamedTuple):
-    """A call of a layer on a batched input, as far as it follows from the input's shape."""
+    """A call of a layer on a batched input, as far as it follows from shapes and attributes."""
 
-    weight: Tensor
-    data: Tensor | None
     geometry: Any
     arguments: Any
 
 
-class Frozen(nn.Module):
-    """A layer with a packed weight. That is no parameter or buffer, so it is never saved."""
+# Streaming models make many small calls, so an eager one is worked out once.
+_calls: dict[Any, Call | None] = {}
 
-    _packing: Any = None
+
+class Frozen(nn.Module):
+    """A layer whose weight the operator keeps packed. It has no state that its class lacks."""
+
     _laid_out: Any
     _call_attributes: Any
+    _our_methods: tuple[Any, ...]
 
     def _own_geometry(self, weight: Tensor) -> Any:
         """That of a call with nothing but an input."""
@@ -39,45 +40,35 @@ class Frozen(nn.Module):
         """Whether our layer makes nothing but a call with `_own_geometry`."""
         return True
 
-    def _pack(self) -> None:
-        weight, self._packing = internals.parameters_of(self).get("weight"), None
-        if weight is None:  # It is computed, and so another tensor at each call.
-            return
-        try:
-            self._packing = Packing(weight, self._own_geometry(weight))
-        except (RuntimeError, TypeError, ValueError):
-            return  # A layer whose attributes are wrong says so when it is called.
+    @classmethod
+    def _methods(cls) -> tuple[Any, ...]:
+        """Those that lead from a call of a layer to its convolution."""
+        return cls.__call__, cls.forward, getattr(cls, "_conv_forward", None)
 
-    def _packed(self, weight: Tensor, geometry: Any) -> Tensor | None:
-        packing = self._packing
-        if packing is None or weight is not packing.weight:
-            return None
-        if torch.compiler.is_compiling():
-            return packing.data if packing.fits(geometry) else None
-        if not (packing.fits(geometry) and packing.is_current()):
-            packing = self._packing = Packing(weight, geometry)
-        return packing.data
+    def _has_our_methods(self) -> bool:
+        return self._methods() == self._our_methods
 
-    def _call_for(self, input: Any, weight: Any, bias: Any, geometry: Any = None) -> Call | None:
+    def _watch(self) -> None:
+        watching.watch_afresh(internals.parameters_of(self).get("weight"))
+
+    def _call_for(self, input: Any, weight: Any, geometry: Any = None) -> Call | None:
         """What `_fused` needs for a call that `packed.takes`, or None if it cannot make it.
 
-        A stream's step gives a `geometry` of its own. Streaming models make many small calls, so an
-        eager one is worked out once for each layout.
+        A stream's step gives a `geometry` of its own.
         """
-        packing = self._packing
-        if packing is None or weight is not packing.weight or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling():
             return self._new_call(input, weight, geometry)
+        watching.watch(weight)
         try:
             layer = self._call_attributes() if geometry is None else marshal.dumps((*geometry,), 2)
-            key = input.shape, input.stride(), layer, shortcuts.generation
-            call = packing.calls.get(key)
+            key = input.shape, weight.shape, self.transposed, layer
+            call = _calls.get(key)
         except (TypeError, ValueError):  # A size is symbolic, or an attribute is a list.
             return self._new_call(input, weight, geometry)
-        if call is None or not packing.is_current():
-            call, calls = self._new_call(input, weight, geometry), self._packing.calls
-            if len(calls) >= _REMEMBERED:
-                calls.clear()
-            calls[key] = call
+        if call is None:
+            if len(_calls) >= _REMEMBERED:
+                _calls.clear()
+            call = _calls[key] = self._new_call(input, weight, geometry)
         return call
 
     def _new_call(self, input: Tensor, weight: Tensor, geometry: Any) -> Call | None:
@@ -85,51 +76,42 @@ class Frozen(nn.Module):
             if input.dim() != weight.dim() or not self._is_one_call():
                 return None
             geometry = self._own_geometry(weight)
-        arguments = arguments_for(input, weight, geometry)
-        return Call(weight, self._packed(weight, geometry), geometry, arguments)
+        return Call(geometry, arguments_for(input, weight, geometry))
 
     def _fused(
-        self, input: Tensor, bias: Any, call: Call, affine: Tensor | None, slope: float
+        self, input: Tensor, weight: Tensor, bias: Any, call: Call, epilogue: Epilogue | None = None
     ) -> Tensor:
-        """`self(input)`, then a scale and a shift for each channel, then a leaky ReLU."""
-        weight, data, geometry, arguments = call
-        output = packed.convolve(input, weight, bias, data, arguments, affine, slope)
+        geometry, arguments = call
+        output = packed.convolve(input, weight, bias, arguments, epilogue)
         return (
             output if len(geometry.stride) == 1 else self._laid_out(output, input, weight, geometry)
         )
 
     def _from_packed(self, input: Tensor, weight: Tensor, bias: Any, geometry: Any) -> Tensor:
         """A call with a geometry of its own, such as a stream's step."""
-        call: Any = self._call_for(input, weight, bias, geometry)
-        return packed.convolve(input, weight, bias, call.data, call.arguments, None, 1.0)
+        call: Any = self._call_for(input, weight, geometry)
+        return packed.convolve(input, weight, bias, call.arguments)
 
     def _apply(self, *arguments: Any, **keywords: Any) -> Any:
         super()._apply(*arguments, **keywords)
-        self._pack()
+        self._watch()
         return self
 
     def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
         super()._load_from_state_dict(*arguments, **keywords)
-        self._pack()
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        state.pop("_packing", None)
-        return state
+        self._watch()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._pack()
-        if self._packing is not None and internals.may_be_unfilled(self._packing.weight):
-            self._packing.outdate()
+        self._watch()
 
 
 class FrozenPlain(Frozen):
     def _shortcut(self, input: Any, weight: Tensor, bias: Tensor | None) -> Tensor | None:
         if not packed.takes(input, weight, bias):
             return super()._shortcut(input, weight, bias)  # type: ignore[misc]
-        call = self._call_for(input, weight, bias)
-        return None if call is None else self._fused(input, bias, call, None, 1.0)
+        call = self._call_for(input, weight)
+        return None if call is None else self._fused(input, weight, bias, call)
 
     def _convolve(
         self, input: Tensor, weight: Tensor, bias: Tensor | None, geometry: PaddedGeometry
@@ -150,8 +132,8 @@ class FrozenTransposed(Frozen):
     def _shortcut(self, input: Any, weight: Tensor, bias: Any, size: Any) -> Tensor | None:
         if not packed.takes(input, weight, bias):
             return super()._shortcut(input, weight, bias, size)  # type: ignore[misc]
-        call = self._call_for(input, weight, bias) if size is None else None
-        return None if call is None else self._fused(input, bias, call, None, 1.0)
+        call = self._call_for(input, weight) if size is None else None
+        return None if call is None else self._fused(input, weight, bias, call)
 
     def _convolve(
         self, input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry

@@ -25,6 +25,7 @@ from .._functional.pad import (
 )
 from .._ops import shortcuts
 from .layout import contiguous, like_stock_pad
+from .patches import is_patched, name_namesakes
 
 # A namesake of a stock layer holds no state that stock lacks: `convert` only changes the class.
 
@@ -43,6 +44,16 @@ class _Flat:
 
     padding: Any
     _pad_mode = "constant"
+    _namesake = ""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+            if is_patched(self._namesake):
+                return getattr(nn, self._namesake).forward(self, input)
+        return self._padded(input)
+
+    def _padded(self, input: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def _operator_lists(self, input: Tensor) -> Lists:
         """The operator's `widths` and `modes`, for `explain`."""
@@ -52,28 +63,28 @@ class _Flat:
 class _Constant(_Flat):
     value: Any
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _padded(self, input: Tensor) -> Tensor:
         return pad(input, self.padding, "constant", self.value)
 
 
 class _Reflection(_Flat):
     _pad_mode = "reflect"
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _padded(self, input: Tensor) -> Tensor:
         return like_stock_pad(_pad_like_stock(input, self.padding, "reflect"))
 
 
 class _Replication(_Flat):
     _pad_mode = "replicate"
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _padded(self, input: Tensor) -> Tensor:
         return like_stock_pad(_pad_like_stock(input, self.padding, "replicate"))
 
 
 class _Circular(_Flat):
     _pad_mode = "circular"
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _padded(self, input: Tensor) -> Tensor:
         # Stock's circular pads are contiguous, whatever the layout of their input.
         return contiguous(_pad_like_stock(input, self.padding, "circular"))
 
@@ -90,7 +101,7 @@ class _Symmetric(_Flat, nn.Module):
             raise ValueError(f"padding must be an int or {self._widths} ints, got {padding!r}")
         self.padding = tuple(widths)
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _padded(self, input: Tensor) -> Tensor:
         return pad(input, self.padding, "symmetric")
 
     def extra_repr(self) -> str:
@@ -244,3 +255,6 @@ class PadToMultiple(nn.Module):
             f"{self.multiple}, dims={self.dims}, mode={self.mode!r}, value={self.value}, "
             f"side={self.side!r}"
         )
+
+
+name_namesakes(globals())

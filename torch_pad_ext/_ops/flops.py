@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import library
+from . import library, programs
 
 _COUNTER = "torch.utils.flop_counter"
 
@@ -24,12 +24,21 @@ def _register(counter: ModuleType) -> None:
         arguments = (None, stride, offset, dilation, transposed, None, groups, (False, True, False))
         return stock(grad, input, out_val[0], *arguments, out_val=(None, out_val[0], None))
 
-    def fused(input: Any, weight: Any, *rest: Any, out_shape: Any) -> int:
-        _bias, _packed, _affine, _residual, transposed, *_ = rest
+    def fused(
+        input: Any, weight: Any, _bias: Any, transposed: bool, *_: Any, out_shape: Any
+    ) -> int:
         return product(transposed, input, weight, out_shape=out_shape)
+
+    def program(*arguments: Any, out_shape: Any) -> int:
+        total = 0
+        for step, input, output in programs.shapes(programs.decode(*arguments)):
+            if step.op is programs.Op.CONV:
+                total += product(step.transposed, input, step.weight, out_shape=output)
+        return total
 
     register = counter.register_flop_formula
     register(torch.ops._torch_pad_ext.fused_conv)(fused)
+    register(programs.run_program.overloadpacket)(program)
     for forward, input, weight, transposed in library.FAMILIES:
         register(forward.overloadpacket)(partial(product, transposed))
         register(input.overloadpacket)(partial(product, not transposed))

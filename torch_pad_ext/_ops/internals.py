@@ -6,6 +6,7 @@ substitute.
 """
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -52,6 +53,7 @@ NATIVE_MODULES = (
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _Parameter = nn.Parameter
+_LOAD = inspect.unwrap(nn.Module.load_state_dict).__code__
 _module = nn.modules.module
 _compiler: Any = (
     torch.compiler if has(torch.compiler, "_is_exporting_flag") else substitutes.Compiler()
@@ -77,10 +79,14 @@ _SingleLevelFunction = find("torch.autograd.function:_SingleLevelFunction")
 _compiled_autograd_key = find("torch.autograd:Function._compiled_autograd_key")
 _FunctionalTensor = find("torch._subclasses.functional_tensor:FunctionalTensor")
 _WeightNorm = find("torch.nn.utils.parametrizations:_WeightNorm")
+lazy_clone = find("torch:_lazy_clone")
+is_copy_on_write = find("torch._C:_is_cow_tensor", lambda tensor: False)
+_storage_holders = find("torch._C:_storage_Use_Count")
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 has(torch, "_check")  # For _spec/symbolic.py.
-has(Tensor, "_version")
+has(Tensor, "_use_count")
+has(torch.UntypedStorage, "_cdata")
 has(forward_ad, "_current_level", "_set_fwd_grad_enabled")
 has(_CONVOLUTION, "_handle", "_schema")
 has(_module, *[f"_global{name}" for name in _HOOKS])
@@ -201,18 +207,23 @@ def is_differentiating(tensors: tuple[Any, ...]) -> bool:
     return False
 
 
-def version(tensor: Tensor) -> int | None:
-    """A count of the writes to `tensor`, or None if it was made in inference mode and has none."""
-    try:
-        return None if not COMPLETE or tensor.is_inference() else tensor._version
-    except RuntimeError:  # It has been given ordinary data since.
-        return None
+def is_held_elsewhere(tensor: Tensor) -> bool:
+    """Whether more than its Python object holds `tensor`: a running call, a view, or DLPack."""
+    return tensor._use_count() > 1  # type: ignore[attr-defined]
 
 
-def may_be_unfilled(tensor: Tensor) -> bool:
-    """Whether `tensor` is from `torch.load`'s old format, which fills tensors after unpickling."""
-    has_storage = COMPLETE and _has_storage(tensor)
-    return has_storage and hasattr(tensor.untyped_storage(), "_torch_load_uninitialized")
+def is_storage_shared(storage: torch.UntypedStorage) -> bool:
+    """Whether more than one tensor lies in `storage`. A NumPy array of it holds one."""
+    return _storage_holders(storage._cdata) > 2
+
+
+def current_load() -> tuple[dict[str, Any], bool]:
+    """The `_metadata` and `strict` of the running `load_state_dict`, which no hook is given."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not _LOAD:
+        frame = frame.f_back
+    given = {} if frame is None else frame.f_locals
+    return getattr(given.get("state_dict"), "_metadata", None) or {}, bool(given.get("strict"))
 
 
 def only_runs_forward(module: torch.nn.Module) -> bool:

@@ -1,4 +1,4 @@
-"""The private operators that pack a weight ahead of time, and that use the result."""
+"""The private operator of a frozen layer, which uses the packed forms of a watched weight."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._spec import checks
-from .._spec.geometry import Geometry, PaddedGeometry
+from .._spec.neighbours import Epilogue
 from . import fakes, internals
 from .internals import PLAIN_TYPES
 
@@ -17,25 +17,11 @@ _boxed_conv = internals.boxed(fused_conv)
 _registry = torch.library.Library("_torch_pad_ext", "IMPL")
 _registry.impl(fused_conv, torch.library.fallthrough_kernel, "Autograd")
 
-AnyGeometry = Geometry | PaddedGeometry
-
 
 @torch.library.register_fake(fused_conv)
-def _fake(input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any) -> Tensor:
-    """The other arguments start `packed, affine, residual, transposed` and the two slopes."""
-    return fakes.forward(arguments[3], input, weight, bias, *arguments[6:])
-
-
-def pack(weight: Tensor, geometry: AnyGeometry) -> Tensor | None:
-    """The weight in the CPU kernels' form, for inputs of any size, if it has one."""
-    if type(weight) is not torch.nn.Parameter or not weight.is_cpu or weight.numel() == 0:
-        return None
-    if weight.dtype not in checks.KERNEL_DTYPES:
-        return None
-    stride, before, _, dilation, groups, modes = geometry[:6]
-    layer = isinstance(geometry, Geometry), stride, before, dilation, groups, modes
-    packed: Tensor = _ops.pack(weight.detach(), *layer)
-    return packed if packed.numel() > 0 else None
+def _fake(input: Tensor, weight: Tensor, bias: Any, transposed: bool, *rest: Any) -> Tensor:
+    """The other arguments are those of `padded_conv`, and then any of the epilogue's."""
+    return fakes.forward(transposed, input, weight, bias, *rest[:6])
 
 
 def takes(input: Any, weight: Any, bias: Any) -> bool:
@@ -55,21 +41,15 @@ def convolve(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    packed: Tensor | None,
     arguments: tuple[bool, Any],
-    affine: Tensor | None,
-    slope: float,
+    epilogue: Epilogue | None = None,
 ) -> Tensor:
-    """For a call that `takes` allows, with the result of `arguments_for`."""
+    """For a call that `takes` allows, with the result of `arguments_for`.
+
+    The epilogue may have a norm without a factor, and an activation without tensors.
+    """
     transposed, rest = arguments
+    if epilogue is not None:
+        rest = *rest, *epilogue.norm[:5], *epilogue.activation[:3]
     call = fused_conv if internals.is_intercepting() else _boxed_conv
-    return call(input, weight, bias, packed, affine, None, transposed, 1.0, slope, *rest)
-
-
-def scale_and_shift(mean: Tensor, variance: Tensor, weight: Any, bias: Any, eps: float) -> Tensor:
-    """A batch norm as an `affine`, in the dtype of `variance`. It takes FX proxies too."""
-    scale = (variance + eps).rsqrt()
-    if weight is not None:
-        scale = scale * weight
-    shift = -mean * scale if bias is None else torch.addcmul(bias, mean, scale, value=-1)
-    return torch.stack([scale, shift])
+    return call(input, weight, bias, transposed, *rest)

@@ -58,13 +58,11 @@ def instruction_set() -> str:
     return INSTRUCTION_SETS[_ops.instruction_set()]
 
 
-def choice(
-    input: Tensor, weight: Tensor, packed: Tensor | None, geometry: Geometry | PaddedGeometry
-) -> Choice:
+def choice(input: Tensor, weight: Tensor, geometry: Geometry | PaddedGeometry) -> Choice:
     """For the forward pass of our operator on CPU tensors."""
     transposed, arguments = arguments_for(input, weight, geometry)
     with without_modes():
-        answer = _ops.explain(_as_cast(input), _as_cast(weight), packed, transposed, *arguments)
+        answer = _ops.explain(_as_cast(input), _as_cast(weight), transposed, *arguments)
     return Choice.read(answer)
 
 

@@ -2,9 +2,7 @@
 
 import abc
 import dis
-import functools
 import inspect
-import itertools
 from collections.abc import Iterable, Iterator
 from types import CodeType
 
@@ -16,7 +14,7 @@ from .._modules import frozen
 
 # A class with one of these may notice that it has been subclassed, or copy itself in its own way.
 _SPECIAL = {"__init_subclass__", "__reduce__", "__reduce_ex__", "__getnewargs__", "__slots__"}
-# A layer with one of these would save its packed weight, or counts on a call that ours do not make.
+# A layer with one of these counts on a call that ours do not make, or copies itself in its own way.
 _SPECIAL_IN_LAYERS = {
     *("__getstate__", "__deepcopy__"),
     *("__getattr__", "__getattribute__", "weight", "bias", "_output_padding"),
@@ -47,22 +45,6 @@ def can_freeze_layer(layer: nn.Module) -> bool:
     # A method may set an attribute later, which matters if our own code reads it.
     used = {each.argval for each in _instructions(kind, _defined(_own_bases(kind)))}
     return not added & {*dir(layer), *(name for name in used if name.startswith("_"))}
-
-
-@functools.cache
-def writes_weights(kind: type) -> bool:
-    """Whether its `forward` assigns to a `weight`, or takes one's `data` or an in-place method.
-
-    Masked and norm-constrained convolutions do. Compiled code could not see such a write.
-    """
-    for first, second in itertools.pairwise(_instructions(kind, frozen.ENTRIES)):
-        name = second.argval if second.opname in ("LOAD_ATTR", "LOAD_METHOD") else ""
-        in_place = name.endswith("_") and not name.startswith("_")
-        if first.argval == "weight" and (
-            first.opname == "STORE_ATTR" or name == "data" or in_place
-        ):
-            return True
-    return False
 
 
 def _can_subclass(module: nn.Module) -> bool:

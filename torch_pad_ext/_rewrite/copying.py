@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from .outside import named_by_code
 from .references import Redirection
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -17,10 +18,10 @@ Model = TypeVar("Model", bound=nn.Module)
 def copy_of(model: Model, kept: Iterable[Any] = ()) -> Model:
     """A deep copy whose hooks and wrappers refer to the copy, as will those of its own copies.
 
-    It shares the objects in `kept` with `model`.
+    It shares with `model` the objects in `kept`, and those that its code finds outside it.
     """
     # Hooks may hold Python modules, which `deepcopy` refuses.
-    shared = [*sys.modules.values(), *_unfinished_owners(model), *kept]
+    shared = [*sys.modules.values(), *_unfinished_owners(model), *named_by_code(model), *kept]
     copies: dict[int, Any] = {id(each): each for each in shared}
     with _Detaching():
         copied = copy.deepcopy(model, copies)
@@ -35,18 +36,13 @@ def uncopyable(model: nn.Module) -> list[Any]:
     known = *sys.modules.values(), *modules, *model.parameters(), *model.buffers()
     copies: dict[int, Any] = {id(each): each for each in known}
     for module in modules:
-        for value in [] if isinstance(module, torch.jit.ScriptModule) else _state(module):
+        for value in [] if isinstance(module, torch.jit.ScriptModule) else vars(module).values():
             try:
                 with _Detaching():
                     copy.deepcopy(value, copies)
             except TypeError:
                 found.append(value)
     return found
-
-
-def _state(module: nn.Module) -> list[Any]:
-    """A frozen layer's packing is never copied."""
-    return [value for name, value in vars(module).items() if name != "_packing"]
 
 
 def _redirect(copies: dict[int, Any]) -> bool:

@@ -9,7 +9,7 @@ from .._modules import pad
 from .._modules.conv import _Conv
 from .._modules.conv_transpose import _ConvTranspose
 from .._modules.frozen_layers import Frozen
-from .._ops import packed, select
+from .._ops import packed, select, watching
 from .._ops.internals import PLAIN_TYPES, is_real
 from .._spec.operands import arguments_for
 
@@ -86,13 +86,12 @@ def _explain_convolution(layer: Any, input: Tensor) -> Explanation:
         return _STOCK
     if input.is_cuda:
         return _CUDA
-    data = None
     if isinstance(layer, Frozen) and packed.takes(input, weight, None):
-        data = layer._packed(weight, geometry)
+        watching.watch(weight)
     elif is_real(input) and is_real(weight):
         whole = select.stock_call(input, weight, *arguments_for(input, weight, geometry))
         if whole is not None:
             return _STOCK.by(whole.chosen_by)
-    found = select.choice(input, weight, data, geometry)
+    found = select.choice(input, weight, geometry)
     ours = Explanation(found.name, select.instruction_set(), found.scratch_bytes)
     return (_STOCK if found.name == _STOCK.algorithm else ours).by(found.chosen_by)

@@ -15,9 +15,9 @@ from .copying import copy_of
 def freeze(model: Model) -> Model:
     """A converted copy of `model` in eval mode, whose parameters need no gradient.
 
-    Each submodule returns what it did. Weight norms, spectral norms, pruning masks and other
-    parametrizations become plain weights. Each convolution packs its weight, once for inputs of
-    every size, and an `nn.Sequential` runs it in one pass with a BatchNorm and a ReLU after it.
+    Each submodule returns what it did, and the state dict has the original's keys. Weight norms and
+    other parametrizations are computed once. Each convolution keeps its weight packed until that is
+    written, and an `nn.Sequential` runs it in one pass with a BatchNorm and an activation after it.
     """
     if isinstance(checked(model), torch.jit.ScriptModule):
         raise RuntimeError(
@@ -33,16 +33,14 @@ def freeze(model: Model) -> Model:
         for parameter in copied.parameters():
             parameter.requires_grad_(False)
         layers = _python_modules(convert(copied, convolutions=True))
-        writers = [layer for layer in layers if classes.writes_weights(layer.__class__)]
-        written = {id(layer) for writer in writers for layer in writer.modules()}
-        for layer in layers:
-            if id(layer) not in written and classes.can_freeze_layer(layer):
-                _give_frozen_class(layer)
-            if isinstance(layer, Frozen):
-                layer._pack()
+        for layer in filter(classes.can_freeze_layer, layers):
+            _give_frozen_class(layer)
         for layer in filter(classes.can_freeze_sequence, layers):
             if followers.has_any(list(layer)):
                 _give_frozen_class(layer)
+    for layer in layers:
+        if isinstance(layer, Frozen):
+            layer._watch()
     return copied
 
 

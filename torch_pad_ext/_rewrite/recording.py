@@ -159,7 +159,7 @@ def _our_convolution(op: Any, args: Any, output: Tensor) -> Operation:
     def chosen(_: bool) -> list[Choice]:
         if not input.is_cpu:
             return [Choice("cuda")]
-        return [select.choice(input, weight, given.get("packed"), geometry)]
+        return [select.choice(input, weight, geometry)]
 
     return Operation(
         f"{name}{len(size)}d",

@@ -1,7 +1,14 @@
-"""Turns computed weights into plain ones: weight norms, spectral norms, pruning and the like."""
+"""Turns computed weights into plain ones: weight norms, spectral norms, pruning and the like.
 
+The layer keeps a `Recipe`, so that its state dict has the original's keys.
+"""
+
+import functools
+import warnings
+from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize, prune
 from torch.nn.utils.spectral_norm import (
@@ -13,27 +20,122 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from .._ops import internals
 
+State = dict[str, Any]
 
-class Loader:
-    """A hook for checkpoints that hold the `sources` of a weight that is now plain.
 
-    `dim` is the axis of a weight norm, and None for anything else. Pickles name this class and
-    hold its attributes, so they stay for good.
+def _spellings(name: str) -> list[list[str]]:
+    """The keys of a weight norm's magnitude and direction, as a hook and as a parametrization."""
+    stems = (f"{name}_", "gv"), (f"parametrizations.{name}.original", "01")
+    return [[stem + end for end in ends] for stem, ends in stems]
+
+
+class Recipe:
+    """What a layer's plain tensors were computed from, and its hooks for saving and loading.
+
+    Pickles name this class and hold its attributes, so they stay for good.
     """
 
-    def __init__(self, name: str, sources: list[str], dim: int | None) -> None:
-        self.name, self.sources, self.dim = name, sources, dim
+    def __init__(self, sources: nn.Module, hooks: list[Any], names: list[str]) -> None:
+        self.sources, self.hooks, self.names = sources, hooks, names
 
-    def __call__(self, _: nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    @torch.no_grad()
+    def compute(self) -> dict[str, Tensor]:
+        sources = self.sources
+        scope: Any = SimpleNamespace(training=False)
+        vars(scope).update(sources.named_parameters(recurse=False, remove_duplicate=False))
+        vars(scope).update(sources.named_buffers(recurse=False, remove_duplicate=False))
+        for name, steps in getattr(sources, "parametrizations", {}).items():
+            setattr(scope, name, steps())
+        for hook in self.hooks:
+            hook(scope, ())
+        return {name: getattr(scope, name) for name in self.names}
+
+    def _weight_norms(self) -> dict[str, int]:
+        """The axis of each tensor that is a weight norm."""
+        lists = getattr(self.sources, "parametrizations", {}).items()
+        axes = {name: internals.weight_norm_axis(steps) for name, steps in lists}
+        axes |= {hook.name: hook.dim for hook in self.hooks if isinstance(hook, WeightNorm)}
+        return {name: dim for name, dim in axes.items() if dim is not None and name in self.names}
+
+    def save(self, layer: nn.Module, state: State, prefix: str, _: Any) -> None:
+        """Puts the sources in the place of the plain tensors, which may have been written since."""
+        if not all(prefix + name in state for name in self.names):
+            return
+        saved, norms = self.sources.state_dict(), self._weight_norms()
+        for name, computed in self.compute().items():
+            value = state[prefix + name]
+            if _is_close(value, computed):
+                continue
+            keys = [keys for keys in _spellings(name) if name in norms and {*keys} <= saved.keys()]
+            if not keys:
+                warnings.warn(
+                    f"{prefix + name} has been changed since freeze computed it, so it is saved "
+                    "under that key, which only a frozen model loads",
+                    stacklevel=2,
+                )
+                return
+            magnitude = torch.norm_except_dim(value.detach(), 2, norms[name])
+            direction = torch.where(magnitude == 0, 1, value.detach())
+            saved.update(zip(keys[0], (magnitude, direction), strict=True))
+        like = [state.pop(prefix + name) for name in self.names][-1]
+        for key, value in saved.items():
+            is_real = isinstance(value, Tensor) and value.is_floating_point() and not value.is_meta
+            state[prefix + key] = value.to(like.device, like.dtype) if is_real else value
+
+    def __call__(self, layer: nn.Module, state: State, prefix: str, *rest: Any) -> None:
+        """Before loading, computes the plain tensors from the sources in `state`."""
+        own, (missing, _, errors) = internals.parameters_of(layer), rest[-3:]
+        if not all(name in own for name in self.names):
+            return
+        keys = list(self.sources.state_dict())
+        for name in self._weight_norms():
+            for pair in zip(*_spellings(name), strict=True):
+                for ours, other in pair, pair[::-1]:
+                    if ours in keys and prefix + other in state:
+                        state[prefix + ours] = state.pop(prefix + other)
+        given = {key: state.pop(prefix + key) for key in keys if prefix + key in state}
+        if not given and all(prefix + name in state for name in self.names):
+            return
+        missing += [prefix + key for key in keys if key not in given]
+        if given:
+            # The caller's tensors stay the caller's, and so does a source that another layer has.
+            copies = {
+                k: v.detach().clone() if isinstance(v, Tensor) else v for k, v in given.items()
+            }
+            try:
+                self.sources.load_state_dict(copies, strict=False, assign=True)
+            except RuntimeError as error:
+                errors.append(f"in {prefix}{self.names[0]}: {error}")
+        values = self.compute() if given else own
+        for name in self.names:
+            state.setdefault(prefix + name, values[name])
+
+
+def _is_close(value: Tensor, computed: Tensor) -> bool:
+    """Whether they differ by no more than computing it again, or casting it, could explain."""
+    if value.is_meta or computed.is_meta or value.shape != computed.shape:
+        return value.is_meta
+    inexact = [each.dtype for each in (value, computed) if each.is_floating_point()]
+    rounding = 4 * max([torch.finfo(dtype).eps for dtype in inexact], default=0)
+    return torch.allclose(value, computed.to(value), rounding, 0, equal_nan=True)
+
+
+class Loader:
+    """What the layers in format 1 and 2 pickles have in a `Recipe`'s place. They kept no sources.
+
+    `dim` is the axis of a weight norm, and None for anything else.
+    """
+
+    name: str
+    sources: list[str]
+    dim: int | None
+
+    def __call__(self, _: nn.Module, state: State, prefix: str, *rest: Any) -> None:
         name, errors = self.name, rest[-1]
-        if self.dim is not None:
-            # Torch has two spellings of a weight norm, and loads the old into the new.
-            for stem, ends in (f"{name}_", "gv"), (f"parametrizations.{name}.original", "01"):
-                g, v = (prefix + stem + end for end in ends)
-                if g in state and v in state:
-                    state[prefix + name] = internals.weight_norm(
-                        state.pop(v), state.pop(g), self.dim
-                    )
+        for g, v in [] if self.dim is None else _spellings(name):
+            if prefix + g in state and prefix + v in state:
+                parts = state.pop(prefix + v), state.pop(prefix + g)
+                state[prefix + name] = internals.weight_norm(*parts, self.dim)
         found = [prefix + source for source in self.sources if prefix + source in state]
         if found:
             errors.append(
@@ -49,61 +151,63 @@ def make_plain(layer: Any) -> None:
     before their parent. One that is still in training mode may change at each call, and stays.
     """
     before_forward = internals.weight_hooks(layer)[0]
-    if parametrize.is_parametrized(layer):
-        if any(part.training for part in layer.parametrizations.modules()):
-            return
-        _store_parametrized(layer)
-    for key, hook in reversed(list(before_forward.items())):
-        if isinstance(hook, SpectralNorm) and layer.training:
-            return
-        if isinstance(hook, prune.BasePruningMethod) and internals.pruned_name(hook) is None:
-            return
-        if isinstance(hook, WeightNorm | SpectralNorm | prune.BasePruningMethod):
-            _store_hooked(layer, hook)
-            del before_forward[key]
+    kinds = WeightNorm, SpectralNorm, prune.BasePruningMethod
+    hooks = {key: hook for key, hook in reversed(before_forward.items()) if isinstance(hook, kinds)}
+    is_parametrized = parametrize.is_parametrized(layer)
+    if is_parametrized and any(part.training for part in layer.parametrizations.modules()):
+        return
+    made_of = dict(map(_sources_of, hooks.values()))
+    if None in made_of or (layer.training and SpectralNorm in map(type, hooks.values())):
+        return
     _drop_hooks(layer, _serves_a_norm)
+    if not (hooks or is_parametrized):
+        return
+
+    sources, names = nn.Module(), [*made_of]
+    if is_parametrized:
+        # `remove_parametrizations` would edit the generated class, which the original shares.
+        sources.parametrizations = layer.parametrizations
+        names += layer.parametrizations
+        layer.__class__ = parametrize.type_before_parametrizations(layer)
+        del layer.parametrizations
+    used = [source for each in made_of.values() for source in each]
+    for name, tensor in [*internals.parameters_of(layer).items()]:
+        if name in used:
+            sources.register_parameter(name, tensor.requires_grad_(False))
+    for name, tensor in layer.named_buffers(recurse=False, remove_duplicate=False):
+        if name in used:
+            sources.register_buffer(name, tensor)
+    for name in {*names, *used}:
+        if hasattr(layer, name):
+            delattr(layer, name)
+    for key in hooks:
+        del before_forward[key]
+
+    names = [name for name in names if name not in used]
+    recipe = Recipe(sources.requires_grad_(False), [*hooks.values()], names)
+    for name, value in recipe.compute().items():
+        setattr(layer, name, nn.Parameter(value, requires_grad=False))
+    layer.register_load_state_dict_pre_hook(recipe)
+    layer.register_state_dict_post_hook(functools.partial(Recipe.save, recipe))
 
 
 def forget_sources(layer: nn.Module) -> None:
-    """Removes our loaders, so that a pickle of `layer` no longer needs this library."""
-    _drop_hooks(layer, lambda hook: isinstance(hook, Loader))
+    """Removes our hooks, so that a pickle of `layer` no longer needs this library."""
+    _drop_hooks(
+        layer,
+        lambda hook: isinstance(hook, Loader | Recipe) or getattr(hook, "func", 0) is Recipe.save,
+    )
 
 
-def _store_parametrized(layer: Any) -> None:
-    # `remove_parametrizations` would edit the generated class, which the original shares.
-    computed = layer.parametrizations
-    layer.__class__ = parametrize.type_before_parametrizations(layer)
-    del layer.parametrizations
-    for name, steps in computed.items():
-        sources = [f"parametrizations.{name}.{key}" for key in steps.state_dict()]
-        sources += [f"parametrizations.{name}.{key}" for key in _all_sources(steps)]
-        _store(layer, name, steps(), sources, internals.weight_norm_axis(steps))
-
-
-def _store_hooked(layer: nn.Module, hook: Any) -> None:
-    # Pruning's own `remove` writes to the parameter, which another layer may share.
+def _sources_of(hook: Any) -> tuple[Any, list[str]]:
+    """The name of the tensor that `hook` computes, and those that it reads."""
     if isinstance(hook, WeightNorm):
-        name, ends, dim = hook.name, ["g", "v"], hook.dim
+        name, ends = hook.name, ["g", "v"]
     elif isinstance(hook, SpectralNorm):
-        name, ends, dim = hook.name, ["orig", "u", "v"], None
+        name, ends = hook.name, ["orig", "u", "v"]
     else:
-        name, ends, dim = str(internals.pruned_name(hook)), ["orig", "mask"], None
-    hook(layer, ())
-    value, sources = getattr(layer, name), [f"{name}_{end}" for end in ends]
-    for attribute in name, *sources:
-        delattr(layer, attribute)
-    _store(layer, name, value, sources, dim)
-
-
-def _store(layer: nn.Module, name: str, value: Tensor, sources: list[str], dim: int | None) -> None:
-    setattr(layer, name, nn.Parameter(value, requires_grad=False))
-    layer.register_load_state_dict_pre_hook(Loader(name, sources, dim))
-
-
-def _all_sources(module: nn.Module) -> list[str]:
-    """The keys that the tensors of `module` were computed from."""
-    hooks = map(internals.bare_hook, internals.weight_hooks(module)[2].values())
-    return [key for hook in hooks if isinstance(hook, Loader) for key in hook.sources]
+        name, ends = internals.pruned_name(hook), ["orig", "mask"]  # type: ignore[assignment]
+    return name, [f"{name}_{end}" for end in ends]
 
 
 def _serves_a_norm(hook: Any) -> bool:

@@ -1,7 +1,7 @@
 // What Python asks about a call on the CPU, without making it.
 #include "bindings/device/answer.h"
 #include "bindings/device/cpu_pass.h"
-#include "bindings/fused.h"
+#include "bindings/frozen/packing.h"
 #include "cpu/pad/stock.h"
 
 #define TPE_GEOMETRY "int[] stride, SymInt[] offset, int[] dilation, SymInt groups, int[] modes"
@@ -14,14 +14,14 @@ constexpr double kAutogradSeconds = 70e-6;
 // Under `tune()`, a step that is estimated to take longer goes to our operators, to be timed.
 constexpr double kLongestUntimed = 10 * kAutogradSeconds;
 
-Indices explain(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& packed,
-                bool transposed, const Indices& output_size, const Indices& stride,
-                const Indices& offset, const Indices& dilation, int64_t groups,
-                const Indices& modes) {
+Indices explain(const Tensor& input, const Tensor& weight, bool transposed,
+                const Indices& output_size, const Indices& stride, const Indices& offset,
+                const Indices& dilation, int64_t groups, const Indices& modes) {
   const ConvArguments arguments{stride, offset, dilation, groups, modes, transposed};
   const ConvCall call(arguments.output(), input, weight, std::nullopt, output_size, arguments);
   if (!call.has_sums()) return answer("direct");
-  return answer(CpuPass(call, Caller::kOurLayer, {packed_bytes(packed, input)}).select(false));
+  const Packing packing(weight);
+  return answer(CpuPass(call, Caller::kOurLayer, {packing.form_for(call)}).select(false));
 }
 
 // Whether Python should call stock itself, and so skip our operator and its autograd. Stock must be
@@ -89,7 +89,7 @@ int64_t instruction_set() { return static_cast<int64_t>(cpu::instruction_set());
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_torch_pad_ext, library) {
   library.def(
-      "explain(Tensor input, Tensor weight, Tensor? packed, bool transposed, SymInt[] "
+      "explain(Tensor input, Tensor weight, bool transposed, SymInt[] "
       "output_size, " TPE_GEOMETRY ") -> int[]");
   library.def(
       "stock_call(Tensor input, Tensor weight, bool trains, bool transposed, SymInt[] "

@@ -19,10 +19,10 @@ from torch.utils.flop_counter import conv_flop_count, register_flop_formula
 from ..._spec.geometry import REPLICATE
 from ..._spec.symbolic import always, holds
 from . import choice, log, writes
-from .calls import OurCall, Unfit, by_target, example, is_tensor, read, read_our_call
+from .calls import OurCall, Unfit, example, read_our_call
 from .effects import Effects
-from .fusion import READS_SHAPE
-from .steps import Sum, read_pointwise
+from .runs import READS_SHAPE
+from .snakes import factors, read_snake
 
 aten = torch.ops.aten
 antialiased_snake = torch.ops._torch_pad_ext.antialiased_snake.default
@@ -38,16 +38,6 @@ def _flops(input: Any, up: Any, down: Any, *_: Any, out_shape: Any) -> int:
     """Those of the two layers, since the counter leaves out work on single elements."""
     doubling = conv_flop_count(input, up, out_shape, transposed=True)
     return doubling + conv_flop_count(input, down, out_shape, transposed=False)
-
-
-# None of these works in place. A copy is a product of one factor.
-_PRODUCTS = by_target(
-    dict.fromkeys(["mul", "multiply"], lambda input, other: [input, other])
-    | {"pow": lambda input, exponent: [input, input] if exponent == 2 else None}
-    | {"square": lambda input: [input, input]}
-    | {"contiguous": lambda input, *, memory_format=None: [input]}
-)
-_SINES = by_target({"sin": lambda input: input})
 
 
 class _Match(NamedTuple):
@@ -79,9 +69,7 @@ def fuse(graph: Graph, effects: Effects) -> None:
 def _resampler(node: Any, transposed: bool) -> OurCall | None:
     """The call that `node` makes, if that is a bare depthwise layer of the kind above."""
     call = read_our_call(node) if isinstance(node, Node) else None
-    if call is None or call.transposed != transposed:
-        return None
-    if call.bias or call.affine or call.residual or (call.input_slope, call.output_slope) != (1, 1):
+    if call is None or call.bias or call.transposed != transposed:
         return None
     if [example(call.stride), example(call.dilation), call.modes] != [[2], [1], [REPLICATE]]:
         return None
@@ -92,49 +80,17 @@ def _resampler(node: Any, transposed: bool) -> OurCall | None:
     return call if is_depthwise and has_lists else None
 
 
-def _is_signal(value: Any) -> bool:
-    """Whether it is a tensor that varies along the last axis."""
-    return is_tensor(value) and not all(always(size == 1) for size in example(value).shape[-1:])
-
-
-def _factors(value: Any, passed: set[Node], stop: Node | None = None) -> tuple[list[Node], Any]:
-    """The signals and the other values whose product is `value`. It adds the steps to `passed`."""
-    signals: list[Node] = []
-    others: list[Any] = []
-    pending = [value]
-    # No part of the pattern has more than three factors, and nested squares would have very many.
-    while pending and len(signals) + len(others) <= 3:
-        value = pending.pop()
-        if not _is_signal(value):
-            others.append(value)
-        elif value is not stop and (factors := read(value, _PRODUCTS)):
-            passed.add(value)
-            pending += factors
-        else:
-            signals.append(value)
-    return ([], []) if pending else (signals, others)
-
-
 def _match(node: Node, effects: Effects) -> _Match | None:
-    if (down := _resampler(node, transposed=False)) is None:
+    down = _resampler(node, transposed=False)
+    if down is None or (snake := read_snake(down.input)) is None:
         return None
-    total = read_pointwise(down.input)
-    if not isinstance(total, Sum) or writes.written(down.input):
+    passed = {node, down.input, *snake.inner}
+    layers, gains = factors(snake.input, passed)
+    up = _resampler(layers[0], transposed=True) if len(layers) == 1 else None
+    if up is None or [*map(type, gains)] not in ([], [int], [float]):
         return None
-    for y, term in (total, reversed(total)):
-        passed = {node, down.input}
-        layers, gains = _factors(y, passed)
-        sines, inv_betas = _factors(term, passed)
-        if len(layers) != 1 or len(sines) != 2 or sines[0] is not sines[1]:
-            continue
-        up = _resampler(layers[0], transposed=True)
-        signals, alphas = _factors(read(sines[0], _SINES), passed, stop=y)
-        if up is None or signals != [y] or [*map(is_tensor, alphas + inv_betas)] != [True, True]:
-            continue
-        if alphas and inv_betas and [*map(type, gains)] in ([], [int], [float]):
-            nodes = sorted({*passed, *layers, *sines}, key=effects.place)
-            return _Match(up, down, alphas[0], inv_betas[0], float(*gains or [1]), nodes)
-    return None
+    nodes = sorted({*passed, *layers}, key=effects.place)
+    return _Match(up, down, snake.alpha, snake.inv_beta, float(*gains or [1]), nodes)
 
 
 def _check(match: _Match, effects: Effects) -> None:

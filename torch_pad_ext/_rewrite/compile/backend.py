@@ -1,6 +1,5 @@
 """The backend behind `torch.compile(model, backend="torch_pad_ext")`."""
 
-import contextlib
 import itertools
 import logging
 from collections.abc import Callable, Sequence
@@ -8,8 +7,9 @@ from typing import Any, NamedTuple
 
 from torch.fx import Graph, GraphModule, Node
 
+from ..._ops import programs, watching
 from ..._ops.internals import inductor, plain_inductor
-from . import antialias, choice, crops, folds, fusion, log, lowering
+from . import antialias, choice, crops, folds, log, lowering, operations, runs, writes
 from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_layer, is_ours, read_layer
 from .effects import Effects
 from .steps import Crop
@@ -30,9 +30,29 @@ def backend(
     compiler = inductor(mode, options, crops.without_remainders)
     if compiler is None:
         return plain_inductor(mode, options)(module, inputs)
-    if choice.is_lone_pad_by_tensor(module.graph):
-        return rewrite(module).forward
-    return compiler(rewrite(module), inputs)
+    is_lone_pad = choice.is_lone_pad_by_tensor(module.graph)
+    graph = rewrite(module).graph
+    marks = [node.meta.get(runs.PACKED) for node in graph.find_nodes(op="placeholder", sort=True)]
+    compiled = module.forward if is_lone_pad or _is_all_ours(graph) else compiler(module, inputs)
+    if not (places := [place for place, is_packed in enumerate(marks) if is_packed]):
+        return compiled
+
+    def with_packed_weights(*arguments: Any) -> Any:
+        for place in places:
+            watching.watch(arguments[place])
+        return compiled(*arguments)
+
+    return with_packed_weights
+
+
+def _is_all_ours(graph: Graph) -> bool:
+    """Whether it holds programs and views alone, so that Inductor would only add to their cost."""
+    if not graph.find_nodes(op="call_function", target=programs.run_program):
+        return False
+    calls = [node for node in graph.nodes if node.op.startswith("call")]
+    rest = [node for node in calls if node.target is not programs.run_program]
+    free = *operations.VIEWS, "reshape", "flatten", "contiguous", "to"
+    return all(runs.is_size_query(node) or writes.name(node) in free for node in rest)
 
 
 def rewrite(module: GraphModule) -> GraphModule:
@@ -45,7 +65,7 @@ def rewrite(module: GraphModule) -> GraphModule:
             _fold_layers(each.graph, Effects(each.graph, differentiated))
             if any(map(is_ours, each.graph.nodes)):
                 antialias.fuse(each.graph, Effects(each.graph, differentiated))
-                fusion.fuse(each.graph, Effects(each.graph, differentiated))
+                runs.gather(each.graph, differentiated)
             each.recompile()
     return module
 
@@ -58,16 +78,10 @@ def _drop_queries(graph: Graph) -> None:
 
 
 def _fold_layers(graph: Graph, effects: Effects) -> None:
-    layers = {}
-    for node in graph.nodes:
-        with contextlib.suppress(Unfit):
-            if call := _read(node, effects):
-                layers[node] = call
-    slower = choice.slower_layers(layers)
     # From the end, so that a call can take in its pads before they are replaced.
     for node in reversed(graph.nodes):
         if node in effects:
-            _rewrite_node(node, effects, slower)
+            _rewrite_node(node, effects)
 
 
 class _Slice(NamedTuple):
@@ -78,7 +92,7 @@ class _Slice(NamedTuple):
     stays: str | None
 
 
-def _rewrite_node(node: Node, effects: Effects, slower: dict[Node, str]) -> None:
+def _rewrite_node(node: Node, effects: Effects) -> None:
     call: Layer | None = None
     slices: list[_Slice] = []
     try:
@@ -86,11 +100,11 @@ def _rewrite_node(node: Node, effects: Effects, slower: dict[Node, str]) -> None
             return
         choice.check_layout(node)
         if isinstance(call, Conv) and call.transposed:
-            if reason := choice.why_stock(node, call, slower):
+            if reason := choice.why_stock(node, call):
                 raise Unfit(reason)
             call, slices = _with_slices(node, call, effects)
-        call, pads, copies_input = _with_pads(node, call, effects, slower)
-        reason = choice.why_stock(node, call, slower)
+        call, pads, copies_input = _with_pads(node, call, effects)
+        reason = choice.why_stock(node, call)
         if reason and not pads:
             raise Unfit(reason)
     except Unfit as unfit:
@@ -110,7 +124,7 @@ def _rewrite_node(node: Node, effects: Effects, slower: dict[Node, str]) -> None
     for each in slices:
         if not each.stays:
             source = moved[each.node] = moved.get(each.crop.input, each.crop.input)
-            source.meta["example_value"] = example(each.node)
+            lowering.note_crop(source, example(each.node))
             each.node.replace_all_uses_with(source)
     for unused in (*reversed(moved), *pads):
         _erase(unused)
@@ -149,9 +163,7 @@ def _with_slices(node: Node, conv: Conv, effects: Effects) -> tuple[Conv, list[_
     return conv, slices
 
 
-def _with_pads(
-    node: Node, call: Layer, effects: Effects, slower: dict[Node, str]
-) -> tuple[Layer, list[Node], bool]:
+def _with_pads(node: Node, call: Layer, effects: Effects) -> tuple[Layer, list[Node], bool]:
     """`call` with the pads before it folded in, their nodes, and whether to copy its input."""
     pads: list[Node] = []
     at_risk = None
@@ -159,12 +171,12 @@ def _with_pads(
         try:
             if not isinstance(pad := _read(source, effects), Pad):
                 break
-            if isinstance(call, Conv) and source in call.other_operands():
+            if isinstance(call, Conv) and source in (call.weight, call.bias):
                 raise Unfit("it is another operand too")
             folds.check_only_user(source, pads[-1] if pads else node, dropped=node)
             folded = _fold(pad, call, effects.needs_gradient(node))
             effects.check_can_wait(pad.input, source, node)
-            ours = not choice.why_stock(node, folded, slower)
+            ours = not choice.why_stock(node, folded)
             if not ours:
                 choice.check_stock_can(folded, source)
             # The backward pass used to save the pad's result, which nothing else could reach.

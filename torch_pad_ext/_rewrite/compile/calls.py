@@ -27,28 +27,18 @@ class Pad(NamedTuple):
 
 
 class OurCall(NamedTuple):
-    """Any convolution that is ours already, as the arguments of `fused_conv`."""
+    """Any convolution that is ours already, as the arguments of a `fused_conv` with no epilogue."""
 
     input: Node
     weight: Node
     bias: Node | None
-    packed: Node | None
-    affine: Any
-    residual: Node | None
     transposed: bool
-    input_slope: Any
-    output_slope: Any
     output_size: Any
     stride: Any
     offset: Any
     dilation: Any
     groups: Any
     modes: Any
-
-    def other_operands(self) -> list[Node]:
-        """The tensors that it reads beside its input."""
-        operands = self.weight, self.bias, self.packed, self.affine, self.residual
-        return [each for each in operands if isinstance(each, Node)]
 
 
 class Conv(NamedTuple):
@@ -61,9 +51,6 @@ class Conv(NamedTuple):
     geometry: Geometry
     transposed: bool
     ours: OurCall | None = None  # The call that it was read from.
-
-    def other_operands(self) -> list[Node | None]:
-        return [*self.ours.other_operands()] if self.ours else [self.weight, self.bias]
 
 
 class Pool(NamedTuple):
@@ -243,7 +230,7 @@ def _public_call(
     modes: Any,
 ) -> OurCall:
     geometry = output_size, stride, offset, dilation, groups, modes
-    return OurCall(input, weight, bias, None, None, None, transposed, 1.0, 1.0, *geometry)
+    return OurCall(input, weight, bias, transposed, *geometry)
 
 
 def _after(transposed: bool, size: Any, outputs: Any, step: int, span: int, before: int) -> int:

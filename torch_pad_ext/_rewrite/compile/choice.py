@@ -1,4 +1,7 @@
-"""Chooses between our operators and stock's for a call. Nothing here changes the graph."""
+"""Tells which calls become our operators. Nothing here changes the graph.
+
+Every convolution that we have a kernel for does, and its operator then asks the selector.
+"""
 
 import math
 import operator
@@ -8,9 +11,8 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..._ops import select
-from ..._ops.internals import FakeTensor, without_modes
+from ..._ops.internals import FakeTensor
 from ..._spec.checks import KERNEL_DTYPES
-from ..._spec.geometry import PaddedGeometry
 from ..._spec.layout import memory_format
 from ..._spec.symbolic import holds, is_static
 from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_ours, is_tensor, read_layer
@@ -18,8 +20,6 @@ from .crops import may_crop
 
 # On fewer elements, the fixed cost of calling our operator would eat up most of its gain.
 FEWEST_PADDED = 2**14
-# Reading or writing one element of a large tensor takes about as long as so many multiplies.
-MULTIPLIES_PER_ELEMENT = 32
 
 
 def check_plain(node: Node, call: object = None) -> None:
@@ -35,25 +35,6 @@ def check_layout(node: Node) -> None:
     """Raises `Unfit` unless a replacement can have the strides that were traced for `node`."""
     if not example(node).is_contiguous(memory_format=memory_format(example(node))):
         raise Unfit("its result is neither contiguous nor channels-last")
-
-
-def is_aten_faster(conv: Conv, dtype: torch.dtype) -> bool:
-    """Whether our operator would hand this plain convolution of CPU tensors to ATen.
-
-    The answer is False where sizes vary, and the operator then decides at each call.
-    """
-    input, weight = _batched(conv), example(conv.weight)
-    layouts = [(each.shape, each.stride()) for each in (input, weight)]
-    if not all(is_static(number) for layout in layouts for part in layout for number in part):
-        return False
-    with without_modes():
-        # The operator reads only their layouts, so their pages are never touched.
-        input, weight = (
-            torch.empty_strided([*map(int, sizes)], [*map(int, steps)], dtype=dtype, device="cpu")
-            for sizes, steps in layouts
-        )
-        geometry = PaddedGeometry(*conv.geometry, "")
-        return select.choice(input, weight, None, geometry).name == "aten"
 
 
 def _batched(conv: Conv) -> Tensor:
@@ -73,49 +54,7 @@ def _why_no_kernel(conv: Conv) -> str | None:
     return "cuDNN runs it" if input.is_cuda else f"we have no kernel for {input.device.type}"
 
 
-def slower_layers(layers: dict[Node, Layer]) -> dict[Node, str]:
-    """Those plain convolutions among one graph's `layers` that are faster left, and why.
-
-    Inductor runs each 2-D convolution that it gets in channels-last, and ours keep the traced
-    layout. A mixture would copy tensors back and forth, so those layers are decided together.
-    """
-    slower, planar = {}, set()
-    theirs = ours = 0
-    for node, call in layers.items():
-        if not isinstance(call, Conv) or call.transposed or _why_no_kernel(call):
-            continue
-        if not call.ours and is_aten_faster(call, example(node).dtype):
-            slower[node] = "ATen is faster"
-        if len(call.kernel) == 2:
-            planar.add(node)
-            weight = example(call.weight)
-            # The chooser compares with eager's layout, and channels-last speeds these up most.
-            depthwise = holds(weight.shape[1] == 1) and holds(
-                weight.shape[0] == call.geometry.groups
-            )
-            if node in slower or (depthwise and call.geometry.groups > 1 and not call.ours):
-                theirs += _work(node, call)
-            else:
-                ours += _work(node, call)
-    if theirs > ours:
-        return dict.fromkeys(planar, "its graph is faster in Inductor's channels-last") | slower
-    return {node: reason for node, reason in slower.items() if node not in planar}
-
-
-def _work(node: Node, conv: Conv) -> int:
-    """A rough time, in multiplies. Axes whose sizes vary count as 1."""
-    inputs, outputs, taps = (
-        math.prod(int(size) for size in shape if is_static(size))
-        for shape in (
-            example(conv.input).shape,
-            example(node).shape,
-            example(conv.weight).shape[1:],
-        )
-    )
-    return outputs * taps + MULTIPLIES_PER_ELEMENT * (inputs + outputs)
-
-
-def why_stock(node: Node, call: Layer, slower: dict[Node, str]) -> str | None:
+def why_stock(node: Node, call: Layer) -> str | None:
     """Why stock's operator should make `node`'s result, or None where ours is faster."""
     if is_ours(node):
         return None
@@ -129,11 +68,9 @@ def why_stock(node: Node, call: Layer, slower: dict[Node, str]) -> str | None:
             return "Inductor fuses it with its neighbours"
         if any(map(is_tensor, call.widths)) and not is_lone_pad_by_tensor(node.graph):
             return "a width is a tensor"
-        if any(_is_stock_conv2d(user) for user in node.users):
-            return "Inductor fuses it with the change to channels-last for the convolution after it"
         count = math.prod(example(node).shape)
         return "it is too small" if is_static(count) and count < FEWEST_PADDED else None
-    return _why_no_kernel(call) or slower.get(node)
+    return _why_no_kernel(call)
 
 
 def _is_readable_crop(pad: Pad) -> bool:
@@ -159,11 +96,6 @@ def is_lone_pad_by_tensor(graph: Graph) -> bool:
     work = [node for node in calls if node.target is not operator.getitem]
     pad = read_layer(work[0]) if len(work) == 1 and not is_ours(work[0]) else None
     return isinstance(pad, Pad) and any(map(is_tensor, pad.widths))
-
-
-def _is_stock_conv2d(node: Node) -> bool:
-    call = None if is_ours(node) else read_layer(node)
-    return isinstance(call, Conv) and len(call.kernel) == 2
 
 
 def check_stock_can(call: Layer, source: Node) -> None:

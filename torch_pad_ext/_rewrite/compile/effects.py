@@ -10,14 +10,13 @@ is asked here, and no fold reasons about memory itself:
 | makes the backward pass save it    | `why_not_saved`      |
 | gives a tensor other strides       | `why_strides_matter` |
 | changes memory beside a view       | `check_stays_inside` |
-| drops a write in place             | `check_unseen`       |
 
 The answers describe the graph as it was traced, and hold while rewrites that respect them go on.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 
 import torch
 from torch import Tensor
@@ -55,7 +54,7 @@ def _storages(node: Node) -> set[Hashable]:
     }
 
 
-def _is_row_major(tensor: Tensor) -> bool:
+def is_row_major(tensor: Tensor) -> bool:
     return all(holds(outer >= inner) for outer, inner in itertools.pairwise(tensor.stride()))
 
 
@@ -98,7 +97,6 @@ class Effects:
         self._differentiated = differentiated or any("dual" in writes.name(n) for n in self._modes)
         self._may_alias = {node for node in self._nodes if writes.may_return_operand(node)}
         self._memory: dict[Node, set[Hashable]] = {}
-        self._holders: dict[Hashable, set[Node]] = defaultdict(set)
         self._writers: dict[Hashable, list[Node]] = defaultdict(list)
         self._reshapers: dict[int, Node] = {}
         self._stand_ins: dict[Hashable, set[Hashable]] = defaultdict(set)
@@ -119,8 +117,6 @@ class Effects:
         for storage in own:
             shared[storage] |= inherited | {storage}
         self._memory[node] = inherited.union(*[shared[storage] for storage in own])
-        for memory in self._memory[node]:
-            self._holders[memory].add(node)
 
     def _note_writes(self, node: Node) -> None:
         targets = writes.written(node)
@@ -153,6 +149,9 @@ class Effects:
     def place(self, node: Node) -> int:
         return self._place[node]
 
+    def changes_mode(self, node: Node) -> bool:
+        return node in self._modes
+
     def needs_gradient(self, node: Node) -> bool:
         return self._differentiated or self._examples[node].requires_grad
 
@@ -178,21 +177,6 @@ class Effects:
         self.check_same_modes(reader, until)
         if writer := self._writer(value, reader, until):
             raise Unfit(f"{writer.name} runs in between, and may write to {value.name}")
-
-    def users_after(self, values: Iterable[Node], after: Node) -> list[Node]:
-        """The later nodes that take any of `values`, in the order in which they run."""
-        users = {user for value in values for user in self._users[value]}
-        return sorted(
-            (each for each in users if self.place(each) > self.place(after)), key=self.place
-        )
-
-    def check_unseen(self, value: Node, writer: Node) -> None:
-        """What `writer` puts in `value` must be seen through those two nodes alone."""
-        if _CALLERS in self._memory[value]:
-            raise Unfit(f"the caller sees its write to {value.name}")
-        aliases = set[Node]().union(*[self._holders[each] for each in self._memory[value]])
-        if users := self.users_after(aliases - {value, writer}, writer):
-            raise Unfit(f"{users[0].name} may see its write to {value.name}")
 
     def why_not_saved(self, value: Node, reader: Node) -> str | None:
         """Why `value` may not last from `reader` to the backward pass, or None if it does."""
@@ -243,4 +227,4 @@ class Effects:
         if others or not is_tensor(copy) or source.requires_grad != result.requires_grad:
             return False
         # Any other alias of a channels-last tensor would have other strides than the copy has.
-        return writes.name(copy) == "contiguous" or _is_row_major(source)
+        return writes.name(copy) == "contiguous" or is_row_major(source)

@@ -145,8 +145,6 @@ def next_crop(value: Node, effects: Effects) -> tuple[list[Node], Crop] | None:
 def crop_into_conv_transpose(crop: Crop, conv: Conv) -> Conv:
     if crop.pairs is None:
         raise Unfit("it does not cut a fixed number of outputs off the ends")
-    if conv.ours and conv.ours.residual:
-        raise Unfit("the layer adds a residual of its full size")
     rank = len(conv.kernel)
     if any(pair != (0, 0) for pair in crop.pairs[:-rank]):
         raise Unfit("it cuts the batch or the channels")

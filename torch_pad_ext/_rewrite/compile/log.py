@@ -38,6 +38,14 @@ def one_pass(first: Node, last: Node) -> None:
     _logger.info("made the activation from %s to %s one pass", _label(first), _label(last))
 
 
+def one_call(first: Node, last: Node, steps: int) -> None:
+    _logger.info("made one call of %d steps from %s to %s", steps, _label(first), _label(last))
+
+
+def not_in_run(node: Node, reason: object, level: int) -> None:
+    _logger.log(level, "did not take %s into a run: %s", _label(node), reason)
+
+
 def not_folded(node: Node, into: Node, reason: object, level: int = logging.INFO) -> None:
     _logger.log(level, "did not fold %s into %s: %s", _label(node), _label(into), reason)
 

@@ -1,5 +1,6 @@
 """Writes the nodes that make a call, with our operator or with stock's."""
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,11 +13,11 @@ from torch.fx.proxy import GraphAppendingTracer
 from ..._functional.arguments import as_fill
 from ..._ops import library, packed
 from ..._spec.geometry import CONSTANT, PaddedGeometry, output_size, padded_output_size
-from ..._spec.layout import memory_format
+from ..._spec.layout import is_channels_last, memory_format
 from ..._spec.symbolic import is_static
-from .calls import Conv, Layer, OurCall, Pad, Pool, example, is_tensor
+from .calls import Conv, Layer, Pad, Pool, example, is_ours, is_tensor
+from .effects import is_row_major
 from .log import TRACED_NAME
-from .steps import Norm
 
 aten = torch.ops.aten
 
@@ -56,17 +57,38 @@ class _Writer(GraphAppendingTracer):
             result = self(aten.to.dtype, result, like.dtype, memory_format=layout, like=like)
         return result
 
+    def as_traced(
+        self, value: Proxy, axes: list[Any], is_plain: bool, rank: int, node: Node
+    ) -> Node:
+        """A program's `value` in the layout of `node`, which has these `axes` of it."""
+        like = example(node)
+        if not is_plain:
+            present = [own for own in axes if own is not None]
+            absent = [own for own in range(rank) if own not in present]
+            index = [None if own is None else slice(None) for own in axes] + [0] * len(absent)
+            value = self(
+                operator.getitem, self(torch.permute, value, present + absent), tuple(index)
+            )
+        if like.is_contiguous() or is_row_major(like) or is_channels_last(like):
+            value = self.laid_out(value, like)
+        else:
+            order = like.dim_order()
+            value = self(aten.contiguous.default, self(torch.permute, value, order))
+            value = self(torch.permute, value, [order.index(axis) for axis in range(len(order))])
+        value.node.meta |= node.meta
+        return value.node
+
 
 @contextmanager
-def _writing(node: Node) -> Iterator[_Writer]:
-    with node.graph.inserting_before(node):
-        yield _Writer(node)
+def writing(before: Node, on_behalf_of: Node | None = None) -> Iterator[_Writer]:
+    with before.graph.inserting_before(before):
+        yield _Writer(on_behalf_of or before)
 
 
 def replace(node: Node, call: Layer, ours: bool, copies_input: bool = False) -> Node:
     """Puts `call` in the place of `node`, which is left with no users, and returns its result."""
     like = example(node)
-    with _writing(node) as emit:
+    with writing(node) as emit:
         if isinstance(call, Pool):
             lists = call.kernel, call.stride, call.padding
             result = emit(call.function, call.input, *lists, **call.options, like=like)
@@ -88,6 +110,20 @@ def replace(node: Node, call: Layer, ours: bool, copies_input: bool = False) -> 
     return result.node
 
 
+def note_crop(last: Node, cropped: Tensor) -> None:
+    """Corrects the examples from a layer that took in a slice to `last`, which stands for that.
+
+    They keep their storage and their strides, so that views which were traced still fit them.
+    """
+    last.meta["example_value"], node = cropped, last
+    while not is_ours(node):
+        node = max(filter(is_tensor, node.all_input_nodes), key=lambda each: example(each).dim())
+        whole = example(node)
+        shape = [*whole.shape[:1], *cropped.shape][-whole.dim() :]
+        part = whole.detach().as_strided(shape, whole.stride())
+        node.meta["example_value"] = part.requires_grad_(whole.requires_grad)
+
+
 def _our_convolution(emit: _Writer, conv: Conv, like: Tensor, copies_input: bool) -> Proxy:
     stride, before, _, dilation, groups, modes = conv.geometry
     input: Any = conv.input
@@ -106,28 +142,9 @@ def _our_convolution(emit: _Writer, conv: Conv, like: Tensor, copies_input: bool
         geometry = PaddedGeometry(*conv.geometry, "")
         op, sizes = library.padded_conv, padded_output_size(shape, [0, 0, *conv.kernel], geometry)
     operands: tuple[Any, ...] = conv.weight, conv.bias
-    if conv.ours and emit.node.target in (packed.fused_conv, packed.fused_conv.overloadpacket):
-        # A packed weight serves any offsets, modes and sizes.
-        op, operands = packed.fused_conv, conv.ours[1 : OurCall._fields.index("output_size")]
+    if emit.node.target in (packed.fused_conv, packed.fused_conv.overloadpacket):
+        op, operands = packed.fused_conv, (*operands, conv.transposed)
     arguments = input, *operands, sizes, stride, before, dilation, groups, modes
     if batched:
         return emit(op, *arguments, like=like)
     return emit(torch.squeeze, emit(op, *arguments, like=like.unsqueeze(0)), 0, like=like)
-
-
-def fused(end: Node, call: OurCall, into: Node | None) -> Node:
-    """Makes `call` just before `end`, whose result it has. It is written to `into`, if given."""
-    with _writing(end) as emit:
-        if isinstance(call.affine, Norm):
-            # It is worked out at each call, since the statistics may change between two.
-            wide = torch.promote_types(example(end).dtype, torch.float32)
-            mean, variance, weight, bias, eps = emit.proxies(call.affine[1:])
-            affine = packed.scale_and_shift(mean, variance.to(wide), weight, bias, eps)
-            call = call._replace(affine=affine)
-        result = emit(packed.fused_conv, *call)
-        if into:
-            result = emit(aten.copy_.default, into, result)
-        else:
-            result = emit.laid_out(result, example(end))
-    result.node.meta |= end.meta
-    return result.node
