@@ -8,12 +8,13 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from .backbones import BACKBONES
 from .timing import Call
 from .workloads import ConvLayer
 
 _EXPORTS = Path(__file__).parents[1] / "build" / "onnx"
-# These branch on a tensor's value, which only the older, tracing exporter takes.
-_TRACED = {"encodec"}
+# The older, tracing exporter takes a branch on a tensor's value, and is far quicker on a backbone.
+_TRACED = {"encodec", *BACKBONES}
 _ONNX_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -53,6 +54,7 @@ def onnx_model(name: str, model: nn.Module, input: Tensor) -> str:
     if not path.exists():
         _EXPORTS.mkdir(parents=True, exist_ok=True)
         options = {"input_names": ["x"], "external_data": False, "dynamo": name not in _TRACED}
+        options["opset_version"] = 20  # It has GELU and the layer norm as single nodes.
         with torch.no_grad():
             torch.onnx.export(model, (input,), str(path), verbose=False, **options)
     return str(path)

@@ -1,5 +1,6 @@
 """Prints and draws the measurements of whole models."""
 
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,10 +8,10 @@ from .networks import GROUPS
 from .routes import ROUTES, Route, stock_of
 from .timing import geometric_mean
 
-# For each of "seconds", "error", "gradient error" and "bytes", each model and each contender.
+# By "seconds", "error", "gradient error", "bytes" or "compiling", by model and by contender.
 Results = dict[str, dict[str, dict[str, float]]]
 
-_MAIN = [builder.__name__ for builder in GROUPS["main"]]
+_MAIN = GROUPS["main"]
 _TITLES = {
     "hifigan": "HiFi-GAN",
     "encodec": "EnCodec",
@@ -50,23 +51,28 @@ def _beside_stock(value: float, row: dict[str, float], contender: str) -> str:
 
 
 def summarise(results: Results) -> None:
-    _print_table("Milliseconds", results["seconds"], lambda value, *_: f"{value * 1e3:.1f}")
+    _print_table("Milliseconds", results["seconds"], lambda value, *_: f"{value * 1e3:.2f}")
     for key in "error", "gradient error":
         _print_table(f"Relative {key}", results[key], lambda value, *_: f"{value:.1e}")
     _print_table("Peak memory, MiB", results["bytes"], _beside_stock)
+    _print_table("Seconds to compile", results["compiling"], lambda value, *_: f"{value:.1f}")
     ratios = {
         model: {route.title: ratio for route in ROUTES.values() if (ratio := _speed_up(row, route))}
         for model, row in results["seconds"].items()
     }
     _print_table("Speed-up", ratios, lambda value, *_: f"{value:.2f}")
-    if ratios.keys() & _MAIN:
-        print("\n| Route | Against | Models | Mean | Worst model |\n|---|---|--:|--:|---|")
-    for title, _, peers in ROUTES.values():
-        found = {name: row[title] for name, row in ratios.items() if name in _MAIN and title in row}
+    lines = []
+    for group, (title, _, peers) in itertools.product(["main", "backbones"], ROUTES.values()):
+        found = {
+            name: ratios[name][title] for name in GROUPS[group] if title in ratios.get(name, ())
+        }
         if found:
             worst = min(found, key=found.__getitem__)
             mean = f"{geometric_mean(found.values()):.2f} | {found[worst]:.2f} ({worst})"
-            print(f"| {title} | {' / '.join(peers)} | {len(found)} | {mean} |")
+            lines.append(f"| {title} | {' / '.join(peers)} | {len(found)} of {group} | {mean} |")
+    if lines:
+        print("\n| Route | Against | Models | Mean | Worst model |\n|---|---|---|--:|---|")
+        print(*lines, sep="\n")
 
 
 def draw(results: Results, path: Path) -> None:

@@ -10,13 +10,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from . import memory, networks, routes
+from . import apart, networks, routes
 from .model_results import Results, draw, summarise
 from .routes import ROUTES, stock_of
 from .timing import REST, keep_heap_warm, race
 
 # Gradients get more room: a ReLU's flips where rounding moves its input across zero.
 TOLERANCES = {"error": 1e-4, "gradient error": 2e-2}
+COMPILED = "frozen backend", "Inductor"
 
 
 def contenders_for(name: str, chosen: list[str]) -> list[str]:
@@ -33,7 +34,7 @@ def relative_error(actual: list[Tensor], expected: list[Tensor]) -> float:
 
 def measure(name: str, contenders: list[str], options: argparse.Namespace) -> Results:
     torch.compiler.reset()
-    model, input = networks.build(name)
+    model, input = networks.build(name, options.batch)
     calls = {each: routes.prepare(each, name, model, input) for each in contenders}
     found: dict[str, dict[str, float]] = {key: {} for key in TOLERANCES}
     expected = {}
@@ -50,7 +51,7 @@ def measure(name: str, contenders: list[str], options: argparse.Namespace) -> Re
             found["gradient error"][contender] = relative_error(gradients, stocks[1])
     seconds = options.seconds * len(calls)
     found["seconds"] = race(calls, seconds, options.rounds, REST, routes.setting)
-    times = ", ".join(f"{each} {time * 1e3:.1f} ms" for each, time in found["seconds"].items())
+    times = ", ".join(f"{each} {time * 1e3:.2f} ms" for each, time in found["seconds"].items())
     print(f"{name}: {times}", flush=True)
     return {key: {name: row} for key, row in found.items() if row}
 
@@ -58,29 +59,32 @@ def measure(name: str, contenders: list[str], options: argparse.Namespace) -> Re
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add, known = parser.add_argument, [*networks.GROUPS, *networks.BUILDERS]
-    add("models", nargs="*", help=f"of {', '.join(known)}; main and unhelped by default")
+    add("models", nargs="*", help=f"of {', '.join(known)}; main and backbones by default")
     add("--routes", nargs="+", choices=ROUTES, default=[r for r in ROUTES if r != "both"])
     add("--seconds", type=float, default=1, help="for each contender on a model, at least")
     add("--rounds", type=int, default=5, help="the turns of each contender")
     add("--memory", action="store_true", help="measure peak memory instead, in fresh processes")
+    add("--compile-time", action="store_true", help="measure that instead, beside Inductor's")
+    add("--batch", type=int, help="of every input but a training step's")
+    add("--threads", type=int, default=torch.get_num_threads(), help="of every contender")
     add("--save", type=Path, help="write the results to this JSON file, after each model")
     add("--load", type=Path, nargs="+", default=[], help="start from these saved results")
     add("--chart", type=Path, help="draw the results into this picture")
     options = parser.parse_args()
     if unknown := set(options.models) - set(known):
         parser.error(f"models must be among {', '.join(known)}, got {', '.join(unknown)}")
-    groups = {key: [each.__name__ for each in group] for key, group in networks.GROUPS.items()}
-    names = options.models or ([] if options.load else ["main", "unhelped"])
-    options.models = [each for name in names for each in groups.get(name, [name])]
+    names = options.models or ([] if options.load else ["main", "backbones"])
+    options.models = [each for name in names for each in networks.GROUPS.get(name, [name])]
     return options
 
 
 def main() -> None:
     options = parse()
     keep_heap_warm()
+    torch.set_num_threads(options.threads)
     # The graphs of three contenders count against one limit for each function.
     torch._dynamo.config.recompile_limit *= 3
-    results: Results = {key: {} for key in ("seconds", *TOLERANCES, "bytes")}
+    results: Results = {key: {} for key in ("seconds", *TOLERANCES, "bytes", "compiling")}
 
     def add(more: Results) -> None:
         """A model's new row replaces its old one, so that every ratio comes from one race."""
@@ -95,7 +99,11 @@ def main() -> None:
     for name in options.models:
         contenders = contenders_for(name, options.routes)
         if options.memory:
-            add({"bytes": {name: {each: memory.peak_bytes(each, name) for each in contenders}}})
+            row = {each: apart.peak_bytes(each, name, options.batch) for each in contenders}
+            add({"bytes": {name: row}})
+        elif options.compile_time:
+            ours, theirs = (apart.compile_seconds(each, name, options.batch) for each in COMPILED)
+            add({"compiling": {name: ours | theirs}})
         elif contenders:
             add(measure(name, contenders, options))
     summarise(results)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .backbones import BACKBONES, TIMM
+
 Workload = tuple[nn.Module, Tensor]
 
 
@@ -122,22 +124,35 @@ def dcgan() -> Workload:
     return nn.Sequential(*layers), torch.randn(16, 100, 1, 1)
 
 
-# The means are taken over the first group. The second has little or nothing for us to speed up.
-GROUPS: dict[str, list[Callable[[], Workload]]] = {
-    "main": [hifigan, encodec, dac, bigvgan, mimi, nnunet, wan, unet],
-    "unhelped": [transformer, mobilenet],
-    "other": [cyclegan, dcgan],
+def _named(*builders: Callable[[], Workload]) -> dict[str, Callable[[], Workload]]:
+    return {builder.__name__: builder for builder in builders}
+
+
+# Means are taken over the first two groups. The third has little or nothing for us to speed up.
+GROUPS = {
+    "main": _named(hifigan, encodec, dac, bigvgan, mimi, nnunet, wan, unet),
+    "backbones": BACKBONES,
+    "unhelped": _named(transformer),
+    "other": _named(mobilenet, cyclegan, dcgan),
 }
-BUILDERS = {builder.__name__: builder for group in GROUPS.values() for builder in group}
-# The models whose training step is timed too.
-TRAINED = "hifigan", "dac", "nnunet", "unet", "dcgan"
+BUILDERS = {name: builder for group in GROUPS.values() for name, builder in group.items()}
+# The models whose training step is timed too, with its batch if that is not the input's.
+TRAINED = dict.fromkeys(["hifigan", "dac", "nnunet", "unet", "dcgan"]) | dict.fromkeys(TIMM, 8)
+
+
+def with_batch(input: Tensor, batch: int | None) -> Tensor:
+    """Each sample is the first one, rolled along its last axis."""
+    if batch is None:
+        return input
+    return torch.stack([input[0].roll(sample, -1) for sample in range(batch)])
 
 
 @torch.no_grad()
-def build(name: str) -> Workload:
-    """With transformers' tiny initial weights an output would be nearly constant.
+def build(name: str, batch: int | None = None) -> Workload:
+    """With the libraries' initial weights an output would be nearly constant, and check nothing.
 
-    So convolutions get stock's, and BatchNorms get the statistics of the input.
+    So convolutions get stock's, residual branches that start at zero get a small scale, and
+    BatchNorms get the statistics of the input.
     """
     torch.manual_seed(0)
     model, input = BUILDERS[name]()
@@ -145,8 +160,11 @@ def build(name: str) -> Workload:
     for layer in model.modules():
         if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d):
             layer.reset_parameters()
+    for key, scale in model.named_parameters() if name in TIMM else ():
+        if scale.dim() == 1 and not key.endswith("bias") and scale.abs().max() < 1e-3:
+            scale.fill_(0.25)
     for norm in norms:
         norm.momentum = 1.0
     if norms:
         model.train()(input)
-    return model.eval(), input
+    return model.eval(), with_batch(input, batch)

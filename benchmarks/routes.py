@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 import torch_pad_ext as tpe
 
+from .networks import TRAINED, with_batch
+
 # A call returns the output and, in training, the gradients of the parameters.
 Step = Callable[[], list[Tensor]]
 
@@ -60,6 +62,8 @@ def prepare(contender: str, name: str, model: nn.Module, input: Tensor) -> Step:
         run = ENGINES[contender](onnx_model(name, model, input), input)
         return lambda: [torch.as_tensor(run())]
     model = _MODELS[contender](model)
+    if stock_of(contender) != "stock":
+        input = with_batch(input, TRAINED[name])
 
     @torch.no_grad()
     def infer() -> list[Tensor]:
