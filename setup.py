@@ -7,6 +7,7 @@ in TORCH_PAD_EXT_TORCH.
 
 import hashlib
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -87,6 +88,8 @@ def architecture_flags(nvcc: str) -> list[str]:
         listed = subprocess.check_output([nvcc, "--list-gpu-code"], text=True)
         known = sorted({int(number) for number in re.findall(r"sm_(\d+)", listed)})
         chosen = [n for n in known if n == 75 or (n > 75 and n % 10 == 0)]
+        # Only Arm processors have a GPU of version 11.
+        chosen = [n for n in chosen if n != 110 or platform.machine() == "aarch64"]
         requested = [f"{n // 10}.{n % 10}" for n in chosen]
         requested[-1] += "+PTX"
     flags = []
@@ -193,8 +196,10 @@ CPU = Extension(
 )
 CUDA = Extension(
     "torch_pad_ext._cuda",
-    sorted(files("cuda/*.cu"), key=os.path.getsize, reverse=True)
-    + files("bindings/cuda*.cpp", "cuda/*.cpp", "plan/*.cpp"),
+    sorted(files("cuda/**/*.cu"), key=os.path.getsize, reverse=True)
+    + files("bindings/cuda/*.cpp", "bindings/enable/call.cpp", "bindings/stock/hand_off.cpp")
+    + files("bindings/stock/stock.cpp", "cuda/**/*.cpp", "plan/*.cpp", "select/*.cpp")
+    + [PLATFORM_SOURCE],
     py_limited_api=True,
 )
 

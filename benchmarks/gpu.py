@@ -1,215 +1,259 @@
-"""Times our layers against stock's on a GPU, with the host's time counted.
+"""Times stock's layers and models on a GPU: as they are, as an expert sets them, and with us.
 
-    python -m benchmarks.gpu [--kinds KIND ...] [--sizes SIZE ...] [--compile] [--autocast]
+    python -m benchmarks.gpu [--kinds KIND ...] [--only NAME ...] [--dtype DTYPE] [--seconds N]
 
-A sample is the wall time of a burst of calls, until the GPU has finished them. As in a model, the
-slower of the host and the GPU sets that. The host's part is the time until the last is queued.
-TF32 is as torch has it by default: on in cuDNN, and off in matrix products.
+Ours is the same module under `enable()` and `tune()`. The expert's has `cudnn.benchmark` and
+channels-last tensors, and runs in a process of its own, since cuDNN's choices are remembered
+whatever the setting. A sample is the wall time of a burst of calls, until the GPU has finished
+them. As in a model, the slower of the host and the GPU sets that.
 """
 
 import argparse
 import contextlib
+import itertools
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.settings import OURS, force
 
+from . import networks
 from .workloads import ConvLayer, PadLayer, channels_last, conv_layers, pad_layers
 
-ROUNDS, BURST = 7, 16
-# Of an H100: the least speed-up of any row. Then, for our kernels on large inputs, a pad's share of
-# a copy's bandwidth and a depthwise layer's speed-up.
-ROW_TARGET, PAD_TARGET, DEPTHWISE_TARGET = 0.95, 0.85, 3.0
-KINDS, SIZES = ["pads", "transposed", "plain"], ["listed", "large"]
+ROUNDS, BURST_SECONDS, MOST_IN_BURST = 5, 0.01, 16
+# For an H100 in bfloat16: the least speed-up of any row, and those of forward passes.
+FLOOR, TARGETS = 0.97, {"depthwise": 2.0, "narrow": 1.5, "dense model": 1.3}
+SHARE_OF_COPY = 0.85  # Of a pad's forward pass.
+NARROW = 128  # The most channels of a narrow dense layer.
+KINDS = ["pads", "transposed", "plain", "models"]
 COLUMNS = (
-    "Layer | Size | Pass | Runs on | Ours, us | Host | Stock, us | Host | Speed-up | Copy | Target"
+    "Workload | Pass | Stock, us | Expert, us | Ours, us | To stock | To expert | Copy | Target"
 )
 
+Call = Callable[[], list[Tensor]]
 
-class Micros(NamedTuple):
-    total: float
-    host: float
+
+class Job(NamedTuple):
+    name: str
+    layer: ConvLayer | PadLayer | None = None  # None is the model of that name.
+    mode: str = ""  # Of a pad.
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.mode}" if self.mode else self.name
+
+    @property
+    def family(self) -> str:
+        if isinstance(self.layer, ConvLayer):
+            channels = self.layer.input[1], self.layer.out_channels
+            if self.layer.groups > 1:
+                return "depthwise" if {*channels} == {self.layer.groups} else "grouped"
+            return "narrow" if max(channels) <= NARROW else "wide"
+        if self.layer:
+            return "pad"
+        is_dense = networks.BUILDERS[self.name] in networks.GROUPS["main"]
+        return "dense model" if is_dense else "other model"
 
 
 @dataclass
 class Row:
-    labels: list[str]
-    is_ours: bool
-    micros: dict[str, Micros]
-    target: float
+    job: Job
+    step: str
+    seconds: dict[str, float]
 
-    @property
-    def speedup(self) -> float:
-        return self.micros["stock"].total / self.micros["ours"].total
-
-    @property
-    def share_of_copy(self) -> float | None:
-        copy = self.micros.get("copy")
-        return copy.total / self.micros["ours"].total if copy else None
+    def speedup(self, over: str = "stock") -> float:
+        return self.seconds[over] / self.seconds["ours"]
 
     @property
     def met(self) -> bool:
-        return self.speedup >= self.target and (self.share_of_copy or 1) >= PAD_TARGET
+        target = TARGETS.get(self.job.family, FLOOR) if self.step == "forward" else FLOOR
+        near_copy = "copy" not in self.seconds or self.speedup("copy") >= SHARE_OF_COPY
+        return near_copy and self.speedup() >= target
 
     def __str__(self) -> str:
-        times = [f"{each:.1f}" for name in ("ours", "stock") for each in self.micros[name]]
-        share = f"{self.share_of_copy:.0%}" if self.share_of_copy else ""
-        kernels = "ours" if self.is_ours else "stock"
-        cells = [*self.labels, kernels, *times, f"{self.speedup:.2f}x", share]
+        cells = [str(self.job), self.step]
+        cells += [f"{1e6 * self.seconds[who]:.1f}" for who in ("stock", "expert", "ours")]
+        cells += [f"{self.speedup(who):.2f}x" for who in ("stock", "expert")]
+        cells += [f"{self.speedup('copy'):.0%}" if "copy" in self.seconds else ""]
         return f"| {' | '.join(cells)} | {'met' if self.met else 'MISSED'} |"
 
 
-def sample(call: Callable[[], Any], device: torch.device) -> Micros:
+class Pad(nn.Module):
+    def __init__(self, widths: list[int], mode: str) -> None:
+        super().__init__()
+        self.widths, self.mode = widths, mode
+
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.pad(input, self.widths, self.mode)
+
+
+def infer(module: nn.Module, x: Tensor) -> list[Tensor]:
+    with torch.no_grad():
+        return [module(x)]
+
+
+def train(module: nn.Module, x: Tensor, grad: Tensor) -> list[Tensor]:
+    y = module(x)
+    return [y, *torch.autograd.grad(y, [x, *module.parameters()], grad)]
+
+
+def passes(job: Job, options: Any, is_expert: bool = False) -> dict[str, Call]:
+    """A layer's batch grows until its input is past L2, unless it is one of few positions."""
+    if job.layer is None:
+        module, x = networks.build(job.name)
+        repeats = options.batch
+    else:
+        module = (
+            Pad(job.layer.pad, job.mode) if isinstance(job.layer, PadLayer) else job.layer.stock()
+        )
+        x, repeats = job.layer.tensor(), 1
+    dtype = getattr(torch, options.dtype)
+    x = x.to(options.device, dtype if x.is_floating_point() else None)
+    module.to(options.device, dtype)
+    if job.layer and x.is_cuda and getattr(job.layer, "family", None) != "few_positions":
+        repeats = torch.cuda.get_device_properties(x.device).L2_cache_size // x.nbytes + 1
+    x = torch.cat([x] * repeats)
+    if is_expert or (job.layer and job.layer.channels_last):
+        x = channels_last(x)
+        module._apply(channels_last)
+    found: dict[str, Call] = {"forward": partial(infer, module, x)}
+    if x.is_floating_point() and (job.layer or job.name in networks.TRAINED):
+        grad = torch.randn_like(infer(module, x)[0])
+        found["training"] = partial(train, module, x.detach().requires_grad_(), grad)
+    return found
+
+
+@contextlib.contextmanager
+def setting(contender: str) -> Iterator[None]:
+    if contender != "ours":
+        yield
+        return
+    with tpe.enable(), tpe.tune():
+        yield
+
+
+def sample(call: Callable[[], object], count: int, device: torch.device) -> float:
     wait = torch.get_device_module(device).synchronize
     wait()
     start = time.perf_counter()
-    for _ in range(BURST):
+    for _ in range(count):
         call()
-    queued = time.perf_counter()
     wait()
-    return Micros(*(1e6 * (end - start) / BURST for end in (time.perf_counter(), queued)))
+    return (time.perf_counter() - start) / count
 
 
-def race(calls: dict[str, Callable[[], Any]], device: torch.device) -> dict[str, Micros]:
-    """The medians of contenders that take turns. The first round compiles and tunes."""
-    rounds = [
-        {name: sample(call, device) for name, call in calls.items()} for _ in range(1 + ROUNDS)
-    ]
-    samples = {name: [each[name] for each in rounds[1:]] for name in calls}
-    return {
-        name: Micros(*map(statistics.median, zip(*each, strict=True)))
-        for name, each in samples.items()
-    }
+def race(calls: dict[str, Callable[[], object]], device: torch.device) -> dict[str, float]:
+    """The median seconds of contenders that take turns, once each has chosen its kernels."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    counts = dict.fromkeys(calls, 1)
+    for _ in range(2 + ROUNDS):
+        for name, call in calls.items():
+            with setting(name):
+                samples[name].append(sample(call, counts[name], device))
+            counts[name] = min(int(BURST_SECONDS / samples[name][-1]) + 1, MOST_IN_BURST)
+    return {name: statistics.median(seconds[2:]) for name, seconds in samples.items()}
 
 
-def infer(layer: nn.Module, x: Tensor) -> list[Tensor]:
-    with torch.no_grad():
-        return [layer(x)]
+def time_expert(job: Job, options: Any) -> dict[str, float]:
+    torch.backends.cudnn.benchmark = True
+    return race({**passes(job, options, is_expert=True)}, options.device)
 
 
-def train(layer: nn.Module, x: Tensor, grad: Tensor) -> list[Tensor]:
-    y = layer(x)
-    return [y, *torch.autograd.grad(y, [x, *layer.parameters()], grad)]
+def check(job: Job, call: Call) -> None:
+    """Compares all results as one vector, with room for TF32 and for a model's many roundings."""
+    expected = call()
+    with setting("ours"):
+        call()
+        actual = call()
+    limit = (2e-2 if expected[0].element_size() == 2 else 2e-3) * (1 if job.layer else 10)
+    ours, stock = (torch.cat([t.flatten().float() for t in each]) for each in (actual, expected))
+    error = (ours - stock).norm() / stock.norm()
+    if not error < limit:
+        raise ArithmeticError(f"our result is off by {error:.2g}")
 
 
-def check(actual: list[Tensor], expected: list[Tensor]) -> None:
-    """Compares whole tensors, with room for TF32 and for stock's sums in half types."""
-    limit = 2e-2 if expected[0].element_size() == 2 else 2e-3
-    for ours, stock in zip(actual, expected, strict=True):
-        error = (ours.float() - stock.float()).norm() / stock.float().norm()
-        if not error < limit:
-            raise RuntimeError(f"a result of shape {list(ours.shape)} is off by {error:.2g}")
+def rows(job: Job, options: Any, experts: ProcessPoolExecutor) -> Iterator[Row]:
+    found = passes(job, options)
+    expert = experts.submit(time_expert, job, options).result()
+    for step, call in found.items():
+        check(job, call)
+        calls: dict[str, Callable[[], object]] = {"stock": call, "ours": call}
+        if job.family == "pad" and step == "forward":
+            calls["copy"] = call()[0].clone
+        yield Row(job, step, race(calls, options.device) | {"expert": expert[step]})
 
 
-def runs_our_kernels(call: Callable[[], Any]) -> bool:
-    # It gives a bit for each of the CUDA library's algorithms that has run since it was last asked.
-    ran = getattr(torch.ops._torch_pad_ext, "force_cuda", lambda _: 0)
-    ran(-1)
-    call()
-    return ran(-1) != 0
-
-
-class Pad(nn.Module):
-    def __init__(self, function: Callable[..., Tensor], widths: list[int], mode: str) -> None:
-        super().__init__()
-        self.function, self.widths, self.mode = function, widths, mode
-
-    def forward(self, input: Tensor) -> Tensor:
-        return self.function(input, self.widths, self.mode)
-
-
-def past_l2(x: Tensor) -> Tensor:
-    """`x` with its batch repeated until it no longer fits in L2."""
-    cache = torch.cuda.get_device_properties(x.device).L2_cache_size if x.is_cuda else 0
-    return torch.cat([x] * (cache // x.nbytes + 1))
-
-
-def rows(layer: ConvLayer | PadLayer, mode: str, size: str, options: Any) -> Iterator[Row]:
-    x, name = layer.tensor().to(options.device), f"{layer.name}, {mode}"
-    if isinstance(layer, PadLayer):
-        modules = [Pad(function, layer.pad, mode) for function in (tpe.pad, F.pad)]
-    else:
-        x = x.to(getattr(torch, options.dtype))
-        modules = [each.to(x.device, x.dtype) for each in (layer.ours(), layer.stock())]
-    # A layer of few positions would stop being one.
-    if size == "large" and getattr(layer, "family", None) != "few_positions":
-        x = past_l2(x)
-    x = (channels_last(x) if layer.channels_last else x).requires_grad_(x.is_floating_point())
-    (y,) = infer(modules[1], x)
-    passes = {"forward": infer}
-    if x.requires_grad:
-        passes["training"] = partial(train, grad=torch.randn_like(y))
-    if options.compile:
-        torch.compiler.reset()
-        modules = [torch.compile(each) for each in modules]
-    for step, run in passes.items():
-        calls = {
-            who: partial(run, each, x) for who, each in zip(["ours", "stock"], modules, strict=True)
-        }
-        check(calls["ours"](), calls["stock"]())
-        is_ours, target = runs_our_kernels(calls["ours"]), ROW_TARGET
-        if is_ours and size == "large" and isinstance(layer, PadLayer):
-            moved = (x.nbytes + y.nbytes) * (2 if step == "training" else 1)
-            calls["copy"] = x.new_empty(moved // 2, dtype=torch.uint8).clone
-        elif is_ours and size == "large" and layer.family == "depthwise":
-            target = DEPTHWISE_TARGET
-        yield Row([name, size, step], is_ours, race(calls, x.device), target)
-
-
-def parse() -> tuple[Any, list[tuple[ConvLayer | PadLayer, str]]]:
-    """The options, and each layer with its padding mode."""
-    parser = argparse.ArgumentParser(description="Times the layers of workloads.json on a GPU.")
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="the layers to time")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES, help="large is past L2")
-    modes = ["constant", "reflect", "replicate", "circular"]
-    parser.add_argument("--modes", nargs="+", choices=modes, default=modes, help="of pads")
-    parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
-    parser.add_argument("--autocast", action="store_true", help="to bfloat16, for both sides")
-    parser.add_argument("--compile", action="store_true", help="both sides, with Inductor")
-    parser.add_argument("--force", action="store_true", help="our kernels, where stock would run")
-    parser.add_argument("--device", type=torch.device, default="cuda", help="cpu is a dry run")
+def parse() -> tuple[Any, list[Job]]:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    add("--only", nargs="+", metavar="NAME", help="the layers and models to time")
+    add("--dtype", choices=["bfloat16", "float16", "float32"], default="bfloat16")
+    add("--batch", type=int, default=8, help="how many times a model's input is repeated")
+    add("--seconds", type=float, default=float("inf"), help="after which no more rows start")
+    add("--device", type=torch.device, default="cuda", help="cpu is a dry run")
     options = parser.parse_args()
-    listed: dict[str, list[tuple[ConvLayer | PadLayer, str]]] = {
-        "pads": [(layer, mode) for layer in pad_layers() for mode in options.modes],
-        "transposed": [(layer, layer.padding_mode) for layer in conv_layers()],
-        "plain": [(layer, layer.padding_mode) for layer in conv_layers(transposed=False)],
+    modes = "reflect", "replicate"  # The pads that `enable` reaches.
+    listed = {
+        "pads": [Job(layer.name, layer, mode) for layer in pad_layers() for mode in modes],
+        "transposed": [Job(layer.name, layer) for layer in conv_layers()],
+        "plain": [Job(layer.name, layer) for layer in conv_layers(transposed=False)],
+        "models": [Job(name) for name in networks.BUILDERS],
     }
-    jobs = [job for kind in options.kinds for job in listed[kind]]
-    if unknown := set(options.only or ()) - {layer.name for layer, _ in jobs}:
-        parser.error(f"--only takes names from workloads.json, got {sorted(unknown)}")
+    # The kinds take turns, so that a run that is cut short has some of each.
+    turns = itertools.zip_longest(*(listed[kind] for kind in options.kinds))
+    jobs = [job for turn in turns for job in turn if job]
+    if unknown := set(options.only or ()) - {job.name for job in jobs}:
+        parser.error(f"--only takes the names of layers and models, got {sorted(unknown)}")
     if options.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("this benchmark needs a GPU and a CUDA build of torch")
-    return options, [job for job in jobs if options.only is None or job[0].name in options.only]
+    return options, [job for job in jobs if options.only is None or job.name in options.only]
+
+
+def summarise(table: list[Row]) -> None:
+    print("\n| Family | Pass | Rows | Met | To stock | To expert |\n|---|---|--:|--:|--:|--:|")
+    for family, step in sorted({(row.job.family, row.step) for row in table}):
+        own = [row for row in table if (row.job.family, row.step) == (family, step)]
+        stock, expert = (
+            statistics.geometric_mean(row.speedup(who) for row in own)
+            for who in ("stock", "expert")
+        )
+        met = sum(row.met for row in own)
+        print(f"| {family} | {step} | {len(own)} | {met} | {stock:.2f}x | {expert:.2f}x |")
 
 
 def main() -> None:
     options, jobs = parse()
-    device = options.device
+    deadline, device = time.monotonic() + options.seconds, options.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "A dry run"
-    print(f"{name}, torch {torch.__version__}, TF32 in cuDNN {torch.backends.cudnn.allow_tf32}\n")
+    versions = f"torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
+    print(f"{name}, {versions}, {options.dtype}\n")
     print(f"| {COLUMNS} |", "|---" * len(COLUMNS.split("|")) + "|", sep="\n", flush=True)
-    table = []
-    # A model casts its weights again at each step.
-    autocast = torch.autocast(device.type, torch.bfloat16, options.autocast, cache_enabled=False)
-    with autocast, force(OURS) if options.force else contextlib.nullcontext():
-        for layer, mode in jobs:
-            for size in options.sizes:
-                for row in rows(layer, mode, size, options):
+    table, skipped, failures = [], [], []
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as experts:
+        for job in jobs:
+            if time.monotonic() > deadline:
+                skipped.append(f"{job} (no time)")
+                continue
+            try:
+                for row in rows(job, options, experts):
                     print(row, flush=True)
                     table.append(row)
-    print(f"\n{sum(row.met for row in table)} of {len(table)} rows meet the targets for an H100.")
-    if speedups := [row.speedup for row in table if row.is_ours]:
-        print(f"Geometric mean speed-up of our kernels: {statistics.geometric_mean(speedups):.2f}x")
+            except ImportError as error:
+                skipped.append(f"{job} (needs {error.name})")
+            except (ArithmeticError, RuntimeError) as error:  # One visit should show every row.
+                failures.append(f"FAILED {job}: {error}")
+    summarise(table)
+    print(f"\nSkipped: {'; '.join(skipped) or 'nothing'}.")
+    if failures:
+        raise SystemExit("\n".join(failures))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ The tests run in a new process under AddressSanitizer, with this module as a pyt
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -26,17 +27,29 @@ CHECKED = [
     *["-O1", "-g1", "-fno-strict-aliasing", "--param=asan-stack=0", "-fno-sanitize-recover=all"],
     "-fsanitize=address,alignment,bounds,signed-integer-overflow,integer-divide-by-zero",
 ]
-BINDING = ["-DTORCH_TARGET_VERSION=0x020a000000000000", f"-I{TORCH}/include"]
+SIMULATOR = "runtime.cpp", "instructions.cpp"
+BINDINGS = [
+    *["bindings/cuda/*.cpp", "bindings/enable/call.cpp", "bindings/stock/hand_off.cpp"],
+    *["bindings/stock/stock.cpp", "cpu/runtime/platform.cpp"],
+]
+BINDING = ["-DTORCH_TARGET_VERSION=0x020a000000000000", "-DTPE_CUDA_KEY=CPU", f"-I{TORCH}/include"]
+
+
+def with_includes(path, texts):
+    """Adds the texts of a file and of all that it includes from the stand-in or from csrc."""
+    if path not in texts:
+        texts[path] = path.read_text()
+        for name in re.findall(r'^#include ["<](.+)[">]', texts[path], re.MULTILINE):
+            for found in [folder / name for folder in (HOST, CSRC) if (folder / name).is_file()][
+                :1
+            ]:
+                with_includes(found, texts)
+    return texts
 
 
 def compiled(source, flags):
     """The path of an object file, which is built unless the same inputs have been seen before."""
-    headers = [
-        path
-        for folder in (HOST, CSRC / "cuda", CSRC / "plan", CSRC / "bindings")
-        for path in sorted(folder.glob("*.*h"))
-    ]
-    inputs = [*flags, torch.__version__, *(path.read_text() for path in [source, *headers])]
+    inputs = [*flags, *with_includes(source, {}).values(), flags is BINDING and torch.__version__]
     target = BUILD / f"{source.stem}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}.o"
     if not target.exists():
         BUILD.mkdir(parents=True, exist_ok=True)
@@ -49,12 +62,14 @@ def compiled(source, flags):
 
 
 def build(library, replacements=()):
-    """Links the stand-in. Each path in `replacements` replaces the kernel file of its name."""
-    kernels = {path.name: path for path in [*sorted(CSRC.glob("cuda/*.c[up]*")), *replacements]}
-    jobs = [(HOST / "binding.cpp", BINDING), (CSRC / "bindings/cuda_errors.cpp", BINDING)]
-    jobs += [(path, CHECKED) for path in kernels.values() if path.suffix != ".cuh"]
-    jobs += [(path, []) for path in CSRC.glob("plan/*.cpp")]
-    jobs += [(HOST / "runtime.cpp", ["-O2", "-fcf-protection=none"])]
+    """Links the stand-in. `replacements` maps kernel files to those that take their places."""
+    kernels = [*sorted(CSRC.glob("cuda/**/*.cu")), *sorted(CSRC.glob("cuda/**/*.cpp"))]
+    bindings = {path for pattern in BINDINGS for path in CSRC.glob(pattern)}
+    bindings ^= {CSRC / "bindings/cuda/current.cpp", HOST / "binding.cpp"}
+    jobs = [(path, BINDING) for path in sorted(bindings)]
+    jobs += [(dict(replacements).get(path, path), CHECKED) for path in kernels]
+    jobs += [(path, []) for folder in ("plan", "select") for path in CSRC.glob(f"{folder}/*.cpp")]
+    jobs += [(HOST / name, ["-O2", "-fcf-protection=none"]) for name in SIMULATOR]
     with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or os.cpu_count())) as pool:
         objects = list(pool.map(lambda job: compiled(*job), jobs))
     link = ["-shared", "-fsanitize=address,undefined", f"-L{TORCH}/lib", "-lc10", "-ltorch_cpu"]
@@ -90,8 +105,9 @@ def load_in_place_of_the_real_library():
             load(path)
 
     with mock.patch.object(torch.ops, "load_library", load_others):
-        import torch_pad_ext  # noqa: F401
+        from torch_pad_ext._ops import cuda
     load(LIBRARY)
+    cuda.IS_LOADED = True
 
 
 # Pytest imports a plugin before conftest.py, which imports the package.

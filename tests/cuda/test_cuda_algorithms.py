@@ -1,239 +1,179 @@
-"""Each CUDA algorithm against the oracle: on a GPU, or on the host through cuda_stand_in.py."""
+"""Each CUDA convolution kernel against the oracle: on a GPU, or on the host stand-in."""
 
-import contextlib
-import dataclasses
-import itertools
+from dataclasses import replace
 
 import cases
-import cuda_stand_in
+import cuda_cases
 import families
 import oracle
 import pytest
 import torch
-from cases import CIRCULAR, CONSTANT, REFLECT, REPLICATE, SYMMETRIC, ConvCase, PadCase
-
-import torch_pad_ext  # noqa: F401
-
-pytestmark = pytest.mark.skipif(
-    not (cuda_stand_in.LIBRARY or torch.cuda.is_available()),
-    reason="needs a GPU; test_cuda_host.py runs these on the host",
+from cases import CIRCULAR, CONSTANT, REFLECT, REPLICATE, SYMMETRIC, ConvCase
+from cuda_cases import (
+    CONVOLUTIONS,
+    DEVICE,
+    GEMMS,
+    NARROW,
+    assert_matches,
+    calls_of,
+    forced,
+    layer,
+    ops,
+    shifted,
 )
 
-DEVICE = "cpu" if cuda_stand_in.LIBRARY else "cuda"
-# In the order of `Algorithm` in csrc/cuda/kernels.h.
-ALGORITHMS = ("rows", "rows64", "few_positions", "direct", "thin", "square", "general")
-PADS, CONVOLUTIONS = (*ALGORITHMS[:2], "general"), ALGORITHMS[2:]
-ops = torch.ops.torch_pad_ext
+pytestmark = cuda_cases.needs_kernels
+
+# The shapes of the GEMM share all their code but the two heights of a warp's tile.
+KERNELS = "gemm_128x128", "gemm_32x256", "depthwise", "general"
+GATHERS = [name for name in families.NAMES if not name.endswith("weight")]
 
 
-@contextlib.contextmanager
-def forced(algorithm=None):
-    """Yields a set that ends up holding the algorithms that ran."""
-    ran = set()
-    torch.ops._torch_pad_ext.force_cuda(ALGORITHMS.index(algorithm) if algorithm else -1)
-    try:
-        yield ran
-    finally:
-        bits = torch.ops._torch_pad_ext.force_cuda(-1)
-        ran.update(name for bit, name in enumerate(ALGORITHMS) if bits >> bit & 1)
+def operators_of(algorithm):
+    return GATHERS if algorithm in GEMMS else list(families.NAMES)
 
 
-def times_run(algorithm, check, all_cases):
-    """Checks every case with the algorithm forced, and counts those that it could take."""
-    count = 0
-    for case in all_cases:
+def operators_run(algorithm, case, dtype=torch.float32, change=lambda *tensors: tensors):
+    """Checks the operators with the algorithm forced, and names those that it took."""
+    calls, taken = calls_of(case, dtype), []
+    for name in operators_of(algorithm):
+        arguments = *change(*calls[name][:2]), *calls[name][2:]
         with forced(algorithm) as ran:
-            check(case)
-        count += algorithm in ran
-    return count
+            actual = getattr(ops, name)(*arguments)
+        assert_matches(actual, getattr(oracle, name)(*arguments), f"{name} on {case}")
+        if algorithm in ran:
+            taken.append(name)
+    return taken
 
 
-def assert_matches(actual, expected, context=""):
-    """Holds an operator's result, which is a tensor or a pair of them, to the oracle's."""
-    pairs = zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
-    try:
-        for tensor, array in pairs:
-            oracle.assert_close(tensor, array)
-    except AssertionError as error:
-        raise AssertionError(f"{context}{error}") from None
+def check_all_taken(algorithm, case, *more):
+    assert operators_run(algorithm, case, *more) == operators_of(algorithm), case
 
 
-def shifted(tensor, elements):
-    """The same values and strides, that many elements off the allocator's alignment."""
-    room = tensor.new_empty(elements + tensor.numel())
-    return room.as_strided(tensor.shape, tensor.stride(), elements).copy_(tensor)
+def suited(algorithm, case):
+    return replace(case, in_channels=1, out_channels=1) if algorithm == "depthwise" else case
 
 
-# Outputs of several blocks, with rows that are and are not whole chunks, in every mode.
-LONG_PADS = [
-    PadCase(shape, widths, (mode,) * (len(widths) // 2), layout)
-    for mode, (shape, widths, layout) in itertools.product(
-        range(5),
-        [
-            ((3, 3001), (5, 2), "contiguous"),
-            ((2, 5, 16, 64), (1, 1, 1, 1), "contiguous"),
-            ((2, 3, 4, 16), (3, 5, 1, 0), "contiguous"),
-            ((2, 3, 9, 32), (16, 16, 0, 2), "contiguous"),
-            ((1, 3, 21, 67), (4, 3, 2, 1), "channels_last"),
-            ((2, 32, 3, 5, 6), (1, 1, 1, 1, 2, 0), "channels_last"),
-        ],
-    )
+# Each is past one tile in its channels, its positions or its sum, and fills no last tile.
+DENSE = [
+    layer((1, 131, 9), 67, 3, 2, 1),
+    layer((1, 5, 263), 3, 5, 2, 1, mode=REFLECT),
+    layer((2, 38, 9, 12), 7, 3, 1, 1, groups=2),
+    layer((1, 3, 3, 4, 5), 9, 4, 2, 1, mode=CIRCULAR),
+    layer((1, 5, 21), 2, 3, 1, 2, dilation=40),
+    layer((1, 3, 6, 7), 4, 7, 1, 3),
+    layer((3, 70, 4, 4), 9, 1, 1),
+    layer((1, 2, 5), 3, 25, 12, 6),
 ]
-
-
-@pytest.mark.parametrize("algorithm", PADS)
-@pytest.mark.parametrize(
-    "dtype", [torch.uint8, torch.float16, torch.float32, torch.float64, torch.complex128], ids=str
-)
-def test_pad(algorithm, dtype):
-    def check(case, skew=0):
-        x = case.input(dtype, DEVICE)
-        actual = ops.pad(shifted(x, skew) if skew else x, case.widths, case.modes, 7.0)
-        assert (oracle.as_float64(actual) == oracle.pad(x, case.widths, case.modes, 7)).all(), case
-
-    assert times_run(algorithm, check, cases.pad_cases(150)) >= 10
-    for skew in (0, 1):
-        assert times_run(algorithm, lambda case, n=skew: check(case, n), LONG_PADS) == len(
-            LONG_PADS
-        )
-
-
-@pytest.mark.parametrize("algorithm", PADS)
-@pytest.mark.parametrize("dtype", [*cases.FLOATS, torch.complex64], ids=str)
-def test_pad_adjoint(algorithm, dtype):
-    def check(case, skew=0):
-        grad = case.grad(dtype, DEVICE)
-        actual = ops.pad_adjoint(shifted(grad, skew) if skew else grad, case.widths, case.modes)
-        oracle.assert_close(actual, oracle.pad_adjoint(grad, case.widths, case.modes))
-
-    assert times_run(algorithm, check, cases.pad_cases(100)) >= 10
-    assert times_run(algorithm, check, LONG_PADS) >= 20
-    assert times_run(algorithm, lambda case: check(case, 1), LONG_PADS[-5:]) >= 4
-
-
-def layer(shape, out_channels, kernel, stride, padding=0, groups=1, mode=CONSTANT, dilation=1):
-    """The case of a layer with the same geometry on each axis. `out_channels` are one group's."""
-    batch, channels, *size = shape
-    outputs = tuple((n - 1) * stride + (kernel - 1) * dilation + 1 - 2 * padding for n in size)
-    axes = [(value,) * len(size) for value in (kernel, stride, padding, dilation, mode)]
-    return ConvCase(
-        batch, groups, channels // groups, out_channels, tuple(size), axes[0], outputs, *axes[1:]
-    )
-
-
-def in_both_layouts(layers):
-    last = ("channels_last",) * 3
-    return layers + [dataclasses.replace(c, layouts=last) for c in layers if len(c.size) > 1]
-
-
-# Just past one tile or more in m, n and k, with sums long enough to be split over blocks.
-TILED = in_both_layouts(
-    [
-        layer((1, 67, 259), 3, 5, 2, 1, mode=REFLECT),
-        layer((2, 34, 9, 7), 17, 3, 2, 1, groups=2),
-        layer((1, 3, 3, 4, 5), 9, 4, 2, 1, mode=CIRCULAR),
-        layer((1, 5, 21), 2, 3, 1, 2, dilation=3),
-    ]
-)
-LONG_CONVOLUTIONS = {
-    "few_positions": in_both_layouts(
-        [
-            layer((1, 133, 2), 11, 12, 6),
-            layer((3, 19, 5), 36, 3, 2, 1),
-            layer((2, 140, 2, 3), 3, 4, 2, 1),
-            layer((1, 9, 1, 2, 2), 4, 2, 3),
-        ]
-    ),
-    "direct": in_both_layouts(
-        [
-            layer((1, 3, 4301), 1, 12, 2, 5, groups=3, mode=REPLICATE),
-            layer((2, 35, 9, 11), 1, 4, 2, 1, groups=35),
-            layer((1, 6, 3, 4, 9), 2, 3, 2, 1, groups=2, mode=SYMMETRIC),
-            layer((1, 2, 67, 70), 1, 2, 1, groups=2, dilation=2),
-        ]
-    ),
-    "thin": TILED,
-    "square": TILED,
-    "general": in_both_layouts(
-        [
-            layer((1, 1, 4201), 1, 3, 2, 1, mode=REFLECT),
-            layer((1, 2, 9, 5), 3, 5, 4, 2, dilation=6),
-            layer((1, 2, 2, 3, 2, 3), 2, 3, 2, 1, mode=CIRCULAR),
-        ]
-    ),
+LONG = {
+    **dict.fromkeys(GEMMS, DENSE),
+    "depthwise": [
+        layer((1, 3, 1301), 1, 12, 2, 5, groups=3, mode=REPLICATE),
+        layer((2, 35, 9, 11), 1, 4, 2, 1, groups=35),
+        layer((3, 2, 70, 68), 1, 7, 1, 3, groups=2),
+        layer((1, 6, 3, 4, 9), 1, 3, 2, 1, groups=6, mode=SYMMETRIC),
+        layer((1, 2, 19, 21, 22), 1, 3, 1, 1, groups=2),
+        layer((1, 2, 67, 70), 1, 2, 1, groups=2, dilation=2),
+        layer((5, 3, 130), 1, 31, 1, 15, groups=3),
+    ],
+    "general": [
+        layer((1, 1, 4201), 1, 3, 2, 1, mode=REFLECT),
+        layer((1, 2, 9, 5), 3, 5, 4, 2, dilation=6),
+        layer((1, 2, 2, 3, 2, 3), 2, 3, 2, 1, mode=CIRCULAR),
+    ],
 }
 
 
-def drawn_cases(algorithm, count, seed):
-    if algorithm != "few_positions":
-        return cases.conv_cases(count, seed)
-    # It takes only one group, in constant mode, with weights in whole packs.
-    return [
-        dataclasses.replace(
-            case, groups=1, modes=(CONSTANT,) * len(case.size), out_channels=4 + case.seed % 3 * 4
-        )
-        for case in cases.conv_cases(count, seed, algorithm)
-    ]
-
-
 @pytest.mark.parametrize("algorithm", CONVOLUTIONS)
-@pytest.mark.parametrize("dtype", cases.FLOATS, ids=str)
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_convolutions(algorithm, dtype):
-    def check(case):
-        cases.check_conv_case(case, dtype, DEVICE)
-
-    long = LONG_CONVOLUTIONS[algorithm]
-    assert times_run(algorithm, check, long) == len(long)
-    seed = 10 * CONVOLUTIONS.index(algorithm) + cases.FLOATS.index(dtype)
-    assert times_run(algorithm, check, drawn_cases(algorithm, 12, seed)) >= 3
+    # The two half types share their index arithmetic, so a few layers are enough for the second.
+    for case in LONG[algorithm][: 2 if dtype == torch.float16 else None]:
+        check_all_taken(algorithm, case, dtype)
 
 
 @pytest.mark.parametrize("algorithm", CONVOLUTIONS)
+def test_drawn_layers(algorithm):
+    """They have every mode and layout, signed offsets and free output sizes."""
+    dtypes = cases.FLOATS if algorithm == "general" else NARROW
+    drawn = cases.conv_cases(12 if algorithm in GEMMS else 36, CONVOLUTIONS.index(algorithm))
+    taken = [
+        operators_run(algorithm, suited(algorithm, case), dtypes[n % len(dtypes)])
+        for n, case in enumerate(drawn)
+    ]
+    assert taken.count(operators_of(algorithm)) >= len(drawn) // 3
+
+
+@pytest.mark.parametrize("algorithm", KERNELS)
+@pytest.mark.parametrize("mode", range(5), ids=oracle.MODES)
+def test_every_mode(algorithm, mode):
+    for case in [
+        layer((2, 3, 37), 1, 12, 2, 5, groups=3, mode=mode),
+        layer((1, 4, 7, 11), 3, 3, 1, 2, groups=2, mode=mode, dilation=2),
+        # Causal on the first axis, cropped on the second, and one tap on the third.
+        ConvCase(
+            *(2, 2, 1, 2, (3, 3, 10), (3, 2, 1), (3, 6, 7), (1, 2, 1), (2, -1, 2), (1, 1, 1)),
+            modes=(mode, (mode + 1) % 5, (mode + 2) % 5),
+        ),
+    ]:
+        check_all_taken(algorithm, suited(algorithm, case))
+
+
+@pytest.mark.parametrize("algorithm", KERNELS)
+def test_misaligned_operands(algorithm):
+    case = suited(algorithm, layer((1, 16, 4, 8), 8, 3, 1, 1, groups=2))
+    check_all_taken(algorithm, case, torch.bfloat16, lambda a, b: (shifted(a, 1), shifted(b, 1)))
+
+
+@pytest.mark.parametrize("algorithm", KERNELS)
+@pytest.mark.parametrize("poisoned", [0, 1])
 @pytest.mark.filterwarnings("ignore:invalid value")
-def test_absent_terms_make_no_nan(algorithm):
-    def check(case):
-        for name, (first, second, *rest) in case.calls(device=DEVICE).items():
-            for poisoned in range(2):
-                # A real zero meets the infinity too, and must still make its NaN.
-                tensors = [first.abs() + 1, second.abs() + 1]
-                tensors[poisoned][(0,) * tensors[0].dim()] = torch.inf
-                tensors[1 - poisoned][(0,) * (tensors[0].dim() - 1) + (1,)] = -0.0
-                actual = getattr(ops, name)(*tensors, *rest)
-                expected = getattr(oracle, name)(*tensors, *rest)
-                if name == "conv_weight":
-                    actual, expected = actual[0], expected[0]
-                oracle.assert_close(actual, expected)
+def test_absent_terms_make_no_nan(algorithm, poisoned):
+    def poison(*given):
+        tensors = [(tensor.abs() + 1).round() for tensor in given]
+        tensors[poisoned][(0,) * tensors[0].dim()] = torch.inf
+        # A real zero meets the infinity too, and must still make its NaN.
+        tensors[1 - poisoned][(0,) * (tensors[0].dim() - 1) + (1,)] = -0.0
+        return tensors
 
-    cropped = [layer((1, 3, 5), 4, 3, 2, 1), layer((1, 2, 3, 4), 4, 5, 2, 2)]
-    assert times_run(algorithm, check, cropped) == 2
+    mixed = replace(layer((1, 2, 3, 4), 2, 5, 2, 2), modes=(CONSTANT, REFLECT))
+    for case in layer((1, 3, 5), 4, 3, 2, 1), layer((1, 2, 3, 4), 4, 5, 2, 2), mixed:
+        check_all_taken(algorithm, suited(algorithm, case), torch.float32, poison)
 
 
-@pytest.mark.parametrize("algorithm", CONVOLUTIONS)
+@pytest.mark.parametrize("algorithm", KERNELS)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_half_types_are_summed_in_float32(algorithm, dtype):
-    def ones(*shape):
-        return torch.ones(shape, dtype=dtype, device=DEVICE)
-
-    geometry = [1], [0], [1], 1, [0]
+    ones, geometry = torch.ones(1, 2304, 1, dtype=dtype, device=DEVICE), ([1], [0], [1], 1, [0])
     with forced(algorithm) as ran:
-        y = ops.conv_transpose(ones(1, 4096, 1), ones(4096, 4, 1), None, [1], *geometry)
-        x = ops.conv(ones(1, 4096, 1), ones(1, 4096, 1), [1], *geometry)
-        w, bias = ops.conv_weight(ones(4096, 1, 1), ones(4096, 1, 1), True, [1], *geometry)
-    assert algorithm in ran
-    assert all((result == 4096).all() for result in (y, x, w, bias))
+        if algorithm == "depthwise":
+            samples = ones.view(-1, 1, 1)
+            results = ops.conv_weight(samples, samples, True, [1], *geometry)
+        else:
+            results = [ops.conv(ones, ones, [1], *geometry)]
+    assert ran == {algorithm} and all((result == 2304).all() for result in results)
 
 
-def test_a_misaligned_weight_is_not_read_in_packs():
-    case = layer((1, 32, 2), 8, 4, 2)
-    x, w, *rest = case.calls(device=DEVICE)["conv_transpose"]
-    with forced("few_positions") as ran:
-        actual = ops.conv_transpose(x, shifted(w, 1), *rest)
+def test_float32_is_rounded_to_tf32_only_where_cudnn_may():
+    x = torch.tensor([1 + 2**-12, 1 + 3 * 2**-12, -1 - 2**-11], device=DEVICE).view(1, 1, 3)
+    arguments = x, x.new_ones(2, 1, 1), None, [3], [1], [0], [1], 1, [0]
+    with forced(GEMMS[0]) as ran:
+        assert ops.padded_conv(*arguments)[0, 1].tolist() == [1, 1 + 2**-10, -1 - 2**-10]
+    assert ran == {GEMMS[0]}
+    with forced(GEMMS[0], allow_tf32=False) as ran:
+        assert torch.equal(ops.padded_conv(*arguments)[:, 1:], x)
     assert ran == {"general"}
-    oracle.assert_close(actual, oracle.conv_transpose(x, w, *rest))
 
 
-@pytest.mark.parametrize("power", [20, 27, 31, 40])
-@pytest.mark.parametrize("algorithm", CONVOLUTIONS[1:])
+@pytest.mark.parametrize("mode", [REFLECT, SYMMETRIC, CIRCULAR])
+def test_a_border_wider_than_its_axis_is_refused(mode):
+    case = ConvCase(2, 2, 1, 1, (4, 9), (2, 5), (3, 3), (1, 2), (1, 9), (1, 1), (REPLICATE, mode))
+    for algorithm in "depthwise", GEMMS[0]:
+        assert "padded_conv" not in operators_run(algorithm, case)
+
+
+@pytest.mark.parametrize("power", [10, 20, 27, 31, 40])
+@pytest.mark.parametrize("algorithm", KERNELS)
 def test_huge_strides_dilations_and_offsets(algorithm, power):
     far = 2**power
     for size, stride, offset, dilation in [
@@ -244,25 +184,23 @@ def test_huge_strides_dilations_and_offsets(algorithm, power):
         (2, far, far - 2, far - 1),
     ]:
         case = ConvCase(2, 1, 2, 3, (size,), (2,), (5,), (stride,), (offset,), (dilation,), (0,))
+        operators_run(algorithm, suited(algorithm, case))
+
+
+@pytest.mark.parametrize("power", [20, 27, 31, 40])
+@pytest.mark.parametrize("algorithm", KERNELS)
+def test_far_positions_of_a_replicated_axis_read_its_ends(algorithm, power):
+    def calls(far):
+        for stride, offset, dilation in [(1, far, 1), (1, -far, 1), (far, far - 2, 1), (1, 1, far)]:
+            geometry = (stride,), (offset,), (dilation,), (REPLICATE,)
+            arguments = calls_of(
+                suited(algorithm, ConvCase(2, 1, 2, 3, (2,), (2,), (5,), *geometry))
+            )
+            yield from ((name, arguments[name]) for name in families.PADDED[::2])
+
+    for (name, far), (_, near) in zip(calls(2**power), calls(20), strict=True):
         with forced(algorithm):
-            cases.check_conv_case(case, device=DEVICE)
-
-
-@pytest.mark.parametrize(
-    ("case", "expected"),
-    [
-        (layer((1, 24, 300), 1, 12, 2, 5, groups=24, mode=REPLICATE), "direct"),
-        (layer((1, 16, 12, 12), 2, 3, 1, 1, groups=8), "direct"),
-        (layer((2, 24, 16, 16), 3, 4, 2, 1), "thin"),
-        (layer((1, 64, 3), 32, 8, 4), "few_positions"),
-        (layer((1, 32, 7, 7), 32, 4, 2, 1), "square"),
-        (layer((1, 2, 2, 2, 2, 2), 2, 2, 2), "general"),
-    ],
-)
-def test_the_chooser_picks_the_algorithm_of_each_family(case, expected):
-    with forced() as ran:
-        ops.conv_transpose(*case.calls(device=DEVICE)["conv_transpose"])
-    assert ran == {expected}
+            assert_matches(getattr(ops, name)(*far), getattr(oracle, name)(*near))
 
 
 def test_more_than_65535_batches_and_channels():
@@ -270,29 +208,34 @@ def test_more_than_65535_batches_and_channels():
     x = torch.ones(many, 2, device=DEVICE)
     assert (ops.pad(x, [1, 1], [REFLECT]) == 1).all()
     assert (ops.pad_adjoint(x.new_ones(many, 4), [1, 1], [REFLECT]) == 2).all()
-    cases.check_conv_case(layer((many, 1, 2), 1, 2, 2), device=DEVICE)
-    cases.check_conv_case(layer((1, many, 2), 1, 2, 2, groups=many), device=DEVICE)
+    for case in layer((many, 1, 2), 1, 2, 2), layer((1, many, 2), 1, 2, 2, groups=many):
+        arguments = calls_of(case)["conv_transpose"]
+        with forced("depthwise") as ran:
+            assert_matches(ops.conv_transpose(*arguments), oracle.conv_transpose(*arguments))
+        assert ran == {"depthwise"}
 
 
+@pytest.mark.parametrize("algorithm", ["depthwise", GEMMS[0]])
 @pytest.mark.parametrize(("step", "wide"), [(2**31 - 2**21, False), (2**31 + 8, True)])
-def test_a_small_view_of_a_huge_tensor(step, wide):
-    case = layer((2, 2, 20), 1, 4, 2, 1, groups=2)
-    x, w, *rest = case.calls(torch.bfloat16, DEVICE)["conv_transpose"]
+def test_a_small_view_of_a_huge_tensor(algorithm, step, wide):
+    x, w, *rest = calls_of(layer((2, 2, 20), 1, 4, 2, 1, groups=2), torch.bfloat16)[
+        "conv_transpose"
+    ]
     view = x.new_empty(step + 40).as_strided(x.shape, (step, 20, 1)).copy_(x)
     arguments = [2, 1], [REFLECT]
-    with forced() as ran:
+    with forced(algorithm) as ran:
         oracle.assert_close(ops.pad(view, *arguments), oracle.pad(x, *arguments))
         oracle.assert_close(ops.pad_adjoint(view, *arguments), oracle.pad_adjoint(x, *arguments))
         oracle.assert_close(ops.conv_transpose(view, w, *rest), oracle.conv_transpose(x, w, *rest))
-    assert ran == ({"rows64", "general"} if wide else {"rows", "direct"})
+    assert ran == ({"rows64", "general"} if wide else {"rows", algorithm})
 
 
 @pytest.mark.parametrize("name", families.NAMES)
 def test_a_tensor_whose_storage_was_freed_is_refused(name):
     for index in range(3 if name in ("conv_transpose", "padded_conv") else 2):
-        arguments = families.calls(layer((1, 2, 5), 3, 3, 2, 1, mode=REFLECT), device=DEVICE)[name]
+        arguments = calls_of(layer((1, 2, 5), 3, 3, 2, 1, mode=REFLECT))[name]
         arguments[index].untyped_storage().resize_(0)
-        with forced() as ran, pytest.raises(RuntimeError, match="storage of 0 bytes"):
+        with forced("general") as ran, pytest.raises(RuntimeError, match="storage of 0 bytes"):
             getattr(ops, name)(*arguments)
         assert not ran
 

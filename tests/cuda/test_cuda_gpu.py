@@ -6,7 +6,9 @@ import oracle
 import pytest
 import torch
 from cases import CONSTANT, REFLECT, REPLICATE
-from test_cuda_algorithms import CONVOLUTIONS, LONG_CONVOLUTIONS, PADS, assert_matches, forced
+from cuda_cases import CONVOLUTIONS, PADS, assert_matches, calls_of, forced, layer, ops, watching
+from test_cuda_algorithms import LONG
+from torch import nn
 
 import torch_pad_ext as tpe
 from torch_pad_ext._ops.settings import OURS, force
@@ -14,7 +16,6 @@ from torch_pad_ext._ops.settings import OURS, force
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 DEVICE = "cuda"
-ops = torch.ops.torch_pad_ext
 
 
 def every_call(device=DEVICE):
@@ -26,8 +27,7 @@ def every_call(device=DEVICE):
         for name in ("pad", "pad_adjoint")
     ]
     for algorithm in CONVOLUTIONS:
-        case = LONG_CONVOLUTIONS[algorithm][0]
-        for name, (first, *rest) in families.calls(case, device=device).items():
+        for name, (first, *rest) in calls_of(LONG[algorithm][0], device=device).items():
             calls.append((algorithm, name, (first.clone(), *rest)))
     return calls
 
@@ -110,23 +110,46 @@ def test_training_with_deterministic_algorithms():
         torch.use_deterministic_algorithms(False)
 
 
-@pytest.mark.parametrize(
-    ("groups", "size", "expected"), [(1, 256, set()), (32, 20, set()), (32, 256, {"direct"})]
-)
-def test_only_large_depthwise_layers_leave_cudnn(groups, size, expected):
-    x = torch.randn(1, 32, size, size, device=DEVICE)
-    w = torch.randn(32, 32 // groups, 3, 3, device=DEVICE)
-    wide_x, wide_w = x.cpu().double(), w.cpu().double()
-    with forced() as ran:
-        up = tpe.conv_transpose2d(x, w, stride=2, groups=groups)
-    assert ran == expected
-    wide = torch.conv_transpose2d(wide_x, wide_w, stride=2, groups=groups)
-    torch.testing.assert_close(up.cpu().double(), wide, rtol=1e-4, atol=1e-3)
-    with forced() as ran:
-        same = tpe.conv2d(x, w, padding=1, groups=groups, padding_mode="reflect")
-    assert ran == expected
-    wide = torch.conv2d(torch.nn.functional.pad(wide_x, [1] * 4, "reflect"), wide_w, groups=groups)
-    torch.testing.assert_close(same.cpu().double(), wide, rtol=1e-4, atol=1e-3)
+@pytest.mark.filterwarnings("error:torch_pad_ext's tune")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_tuned_model_agrees_with_stock_and_can_be_captured(dtype):
+    model = nn.Sequential(
+        nn.Conv2d(16, 32, 3, padding=1, padding_mode="reflect"),
+        nn.Conv2d(32, 32, 5, padding=2, groups=32),
+        nn.ConvTranspose2d(32, 8, 4, 2, 1),
+    ).to(DEVICE, dtype)
+    x = torch.randn(4, 16, 61, 67, device=DEVICE, dtype=dtype, requires_grad=True)
+
+    def step():
+        y = model(x)
+        return y, *torch.autograd.grad(y.square().sum(), [x, *model.parameters()])
+
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side), torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        expected = [tensor.detach() for tensor in step()]
+        with tpe.enable(), tpe.tune():
+            with watching() as ran:
+                step()
+            with torch.cuda.graph(graph, stream=side):
+                actual = step()
+        graph.replay()
+    torch.cuda.synchronize()
+    assert {"rows", "depthwise"} <= ran
+    for found, wanted in zip(actual, expected, strict=True):
+        assert found.stride() == wanted.stride()
+        assert (found - wanted).float().norm() <= 2e-2 * wanted.float().norm()
+
+
+def test_a_capture_is_never_tuned():
+    arguments = calls_of(layer((2, 8, 41, 43), 1, 3, 1, 1, groups=8))["padded_conv"]
+    graph = torch.cuda.CUDAGraph()
+    ops.padded_conv(*arguments)
+    with tpe.tune(), watching() as ran, torch.cuda.graph(graph):
+        actual = ops.padded_conv(*arguments)
+    graph.replay()
+    assert not ran
+    assert_matches(actual, oracle.padded_conv(*arguments))
 
 
 # A tensor with this many rows of 64 has more than 2^31 elements.
@@ -172,7 +195,8 @@ def test_convolutions_of_more_than_2_to_the_31_elements(repeated, names, sizes, 
     if mode == CONSTANT:  # Any other holds the gradient twice in float32, which 24 GiB cannot.
         calls.append((names[1], y, (w, sizes[:1])))
     for name, rows, rest in calls:
-        actual = getattr(ops, name)(repeated(rows), *rest, *geometry)
+        with forced("general"):
+            actual = getattr(ops, name)(repeated(rows), *rest, *geometry)
         assert torch.equal(actual, repeated(like(getattr(oracle, name)(rows, *rest, *geometry))))
         del actual
 
@@ -181,4 +205,5 @@ def test_convolutions_of_more_than_2_to_the_31_elements(repeated, names, sizes, 
     grad[-2:] = y[:2]
     inputs = repeated(x)
     expected = getattr(oracle, names[2])(inputs[-2:], y[:2], True, [4], *geometry)
-    assert_matches(getattr(ops, names[2])(inputs, grad, True, [4], *geometry), expected)
+    with forced("general"):
+        assert_matches(getattr(ops, names[2])(inputs, grad, True, [4], *geometry), expected)

@@ -8,7 +8,8 @@ import pytest
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++ and its sanitizers")
 
 ALGORITHMS, OPERATORS = "tests/cuda/test_cuda_algorithms.py", "tests/kernels/test_operators.py"
-PADDED, FAULTS = "tests/cuda/test_cuda_padded.py", "tests/cuda/test_cuda_faults.py"
+PADS = "tests/cuda/test_cuda_pads.py"
+OTHERS = [f"tests/cuda/test_cuda_{name}.py" for name in ("around_stock", "tuning", "faults")]
 EMPTY = "batch", "in_channels", "out_channels"
 
 
@@ -19,7 +20,7 @@ def run(tmp_path, tests, replacements=()):
 
 
 def test_every_algorithm_passes(tmp_path):
-    status, output = run(tmp_path, [ALGORITHMS, PADDED, FAULTS])
+    status, output = run(tmp_path, [ALGORITHMS, PADS, *OTHERS])
     assert status == 0 and "skipped" not in output, output
 
 
@@ -39,34 +40,42 @@ def test_the_cases_of_the_cpu_kernels_pass(tmp_path):
     ("name", "right", "wrong", "test", "report"),
     [
         pytest.param(
-            "pad_general.cu",
+            "pad/general.cu",
             "if (index >= count) return;",
             "if (index > count) return;",
-            "test_pad[torch.float32-general]",
+            f"{PADS}::test_pad[torch.float32-general]",
             "AddressSanitizer: heap-buffer-overflow",
             id="index",
         ),
         pytest.param(
-            "product.cu",
-            "__syncthreads();  // c takes the place of the last tiles.",
+            "conv/implicit_gemm/implicit_gemm.cu",
+            "arch::wait_for_copies();\n    __syncthreads();",
+            "__syncthreads();\n    arch::wait_for_copies();",
+            f"{ALGORITHMS}::test_convolutions[torch.float32-gemm_128x128]",
+            "ldmatrix read a row that is not written",
+            id="copy",
+        ),
+        pytest.param(
+            "conv/depthwise/depthwise.cu",
+            "__syncthreads();  // The sums are written.",
             "",
-            "test_convolutions[torch.float32-square]",
+            f"{ALGORITHMS}::test_convolutions[torch.float32-depthwise]",
             "Not equal to tolerance",
             id="barrier",
         ),
         pytest.param(
-            "adjoint_rows.cu",
+            "pad/adjoint_rows.cu",
             "last.before % kWidth == 0",
             "true",
-            "test_pad_adjoint[torch.float32-rows]",
+            f"{PADS}::test_pad_adjoint[torch.float32-rows]",
             "misaligned address",
             id="alignment",
         ),
     ],
 )
 def test_a_planted_fault_is_caught(tmp_path, name, right, wrong, test, report):
-    source = (cuda_stand_in.CSRC / "cuda" / name).read_text()
-    assert right in source
-    (tmp_path / name).write_text(source.replace(right, wrong))
-    status, output = run(tmp_path, [f"{ALGORITHMS}::{test}"], [tmp_path / name])
+    path, planted = cuda_stand_in.CSRC / "cuda" / name, tmp_path / name.split("/")[-1]
+    assert right in path.read_text()
+    planted.write_text(path.read_text().replace(right, wrong))
+    status, output = run(tmp_path, [test], {path: planted})
     assert status != 0 and report in output, output

@@ -1,18 +1,20 @@
 """How the CUDA library is loaded and chosen. None of this needs a GPU."""
 
 import ctypes
+import functools
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
 import torch_pad_ext
-from torch_pad_ext._ops import cuda, library, shortcuts, unlaunchable
+from torch_pad_ext._ops import cuda, library
 
 # Where setup.py should have built the library, a missing one is a failure.
 builds_cuda = shutil.which("nvcc") and os.environ.get("TORCH_PAD_EXT_CUDA") != "0"
@@ -27,7 +29,7 @@ needs_cuda_build = pytest.mark.skipif(
 def test_a_compiled_cuda_kernel_is_registered(op):
     table = torch._C._dispatch_dump(op.name()).splitlines()
     (kernel,) = [line for line in table if line.startswith("CUDA:")]
-    assert "bindings/cuda.cpp" in kernel
+    assert "bindings/cuda/device.cpp" in kernel
 
 
 @needs_cuda_build
@@ -60,14 +62,42 @@ def test_without_the_library_the_reference_runs_and_warns_once(tmp_path):
     subprocess.run([sys.executable, "-c", WITHOUT_THE_LIBRARY], cwd=tmp_path, check=True)
 
 
-def test_a_device_that_cannot_launch_is_no_longer_chosen(monkeypatch):
-    monkeypatch.setattr(cuda, "_IS_LOADED", True)
-    monkeypatch.setattr(unlaunchable, "DEVICES", set())
+@needs_cuda_build
+def test_stocks_calls_pass_through_us_only_once_they_may_be_tuned():
+    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", REGISTRATION], check=True)
+
+
+# That they are registered also shows that each of stock's functions was found.
+REGISTRATION = """
+import torch, torch_pad_ext as tpe
+def ours():
+    names = "convolution", "convolution_backward", "reflection_pad2d", "replication_pad1d_backward"
+    tables = [torch._C._dispatch_dump("aten::" + name).splitlines() for name in names]
+    kernels = [line for table in tables for line in table if line.startswith("CUDA:")]
+    return sum("cuda/enable.cpp" in line for line in kernels)
+with tpe.tune():
+    assert ours() == 0
+with tpe.enable():
+    assert ours() == 0
+    with tpe.tune():
+        assert ours() == 4
+assert not torch.cuda.is_initialized()
+"""
+
+
+def test_a_device_that_cannot_run_our_code_is_asked_once_and_not_chosen(monkeypatch):
+    asked = []
+
+    def obstacle(index):
+        asked.append(index)
+        return list(b"no kernel image" * (index == 1))
+
+    monkeypatch.setattr(cuda, "IS_LOADED", True)
+    monkeypatch.setattr(cuda, "_ops", SimpleNamespace(cuda_obstacle=obstacle))
+    monkeypatch.setattr(cuda, "_obstacle", functools.cache(cuda._obstacle.__wrapped__))
     with FakeTensorMode():
-        tensors = [torch.empty(4, device=f"cuda:{index}") for index in range(3)]
-    generation = shortcuts.generation
+        tensors = [torch.empty(4, device=f"cuda:{index}") for index in (0, 1, 1, 0)]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     with pytest.warns(UserWarning, match="on cuda:1 .no kernel image") as caught:
-        for index in 1, 2, 1:
-            unlaunchable._note(tensors[index], "no kernel image")
-    assert len(caught) == 1 and shortcuts.generation == generation + 2
-    assert [cuda.has_kernels(tensor) for tensor in tensors] == [True, False, False]
+        assert [cuda.has_kernels(tensor) for tensor in tensors] == [True, False, False, True]
+    assert len(caught) == 1 and asked == [0, 1]

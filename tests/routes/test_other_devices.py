@@ -59,8 +59,6 @@ def assert_is_stocks(ours, stock, x, **keywords):
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_a_layer_makes_the_calls_of_its_namesake(device_kind, rank):
     for stock in stock_layers(rank):
-        if device_kind == "cuda" and "circular" in repr(stock).lower():
-            continue
         ours = tpe.convert(copy.deepcopy(stock), convolutions=True)
         frozen, fixed = tpe.freeze(stock), copy.deepcopy(stock).requires_grad_(False)
         x = torch.randn(2, 4, *[5] * rank, requires_grad=True)
@@ -192,59 +190,79 @@ def test_deterministic_mode_avoids_stocks_atomic_sums(device_kind):
     assert "reflection_pad1d" not in names and torch.equal(actual, expected)
 
 
-def takes(layer, shape, dtype=torch.float32, **options):
-    """Whether our CUDA kernels would run the layer. `explain` reads no values."""
-    layer = layer.to(dtype).requires_grad_(options.pop("trains", False))
-    x = torch.empty(shape, dtype=dtype, **options)
+def takes(layer, shape, dtype=torch.float32, trains=False, **options):
+    """Whether the layer would call our operator of its kind on CUDA."""
+    layer, x = layer.to(dtype).requires_grad_(trains), torch.ones(shape, dtype=dtype)
     with standing_in("cuda"):
-        return tpe.explain(layer, x).algorithm == "cuda"
+        names = called(layer, x.contiguous(**options))[1]
+    ours = {"padded_conv", "conv_transpose"} if hasattr(layer, "weight") else {"pad"}
+    return bool(ours & {*names})
 
 
-def test_which_convolutions_our_cuda_kernels_take():
-    large, small = (4, 64, 128, 128), (1, 64, 16, 16)
-    plain = partial(tpe.Conv2d, 64, 64, 3, padding=1, groups=64, padding_mode="reflect")
-    transposed = partial(tpe.ConvTranspose2d, 64, 64, 4, stride=2, groups=64)
-    for make in plain, transposed:
-        assert takes(make(), large)
-        assert not takes(make(), small)
-        assert not takes(make(groups=1), large) and not takes(make(groups=16), large)
-        assert not takes(make(), large, torch.float16) and not takes(make(), large, torch.bfloat16)
-        assert not takes(make(), large, memory_format=torch.channels_last)
-        assert not takes(make(stride=2, dilation=2), large)
-        with torch.autocast("cpu"):
-            assert not takes(make(), large)
+def test_which_convolutions_reach_our_operators_on_cuda():
+    shape = 1, 4, 6, 6
+    plain = partial(tpe.Conv2d, 4, 4, 3, padding=1, groups=4)
+    transposed = partial(tpe.ConvTranspose2d, 4, 4, 4, stride=2, groups=4)
+    for make in plain, transposed, partial(plain, padding_mode="reflect", groups=1):
+        assert not takes(make(), shape)
         with torch.backends.cudnn.flags(enabled=False):
-            assert takes(make(groups=1), small)
-            assert not takes(make(stride=2, dilation=2), small)
+            assert not takes(make(), shape)
+        with tpe.tune():
+            assert takes(make(), shape) and takes(make(), shape, torch.bfloat16)
+            assert not takes(make(), shape, trains=True)
+            assert not takes(make(), shape, memory_format=torch.channels_last)
+            assert not takes(make(), shape, torch.float64)
         with force(OURS):
-            assert takes(make(groups=1, stride=2, dilation=2), small, torch.float16)
-    assert not takes(plain(), large, trains=True) and takes(transposed(), large, trains=True)
-    assert not takes(plain(padding_mode="zeros"), large) and not takes(plain(padding=200), large)
-    assert not takes(tpe.ConvTranspose2d(64, 3, 4, 2), large)
+            assert takes(make(), shape, trains=True)
+    with tpe.tune():
+        assert not takes(plain(padding=20), shape)
     assert takes(tpe.ConvNd(2, 2, (2, 2, 2, 2)), (1, 2, 3, 3, 3, 3))
 
 
-def test_which_pads_our_cuda_kernels_take():
+def test_which_pads_reach_our_operator_on_cuda():
     shape, last = (2, 3, 5, 5), {"memory_format": torch.channels_last}
     assert not takes(tpe.ZeroPad2d(1), shape) and not takes(tpe.ZeroPad2d(1), shape, **last)
-    assert not takes(tpe.ReflectionPad2d(1), shape)
-    assert not takes(tpe.ReflectionPad2d(1), shape, **last)
+    for layer in tpe.ReflectionPad2d(1), tpe.CircularPad2d(1):
+        assert not takes(layer, shape)
+        with tpe.tune():
+            assert takes(layer, shape) and not takes(layer, shape, **last)
     assert takes(tpe.PadNd({-1: (1, 1)}, "reflect"), shape, **last)
-    assert takes(tpe.CircularPad2d(1), shape) and takes(tpe.SymmetricPad2d(1), shape)
+    assert takes(tpe.SymmetricPad2d(1), shape)
     assert takes(tpe.ReflectionPad2d(5), shape) and takes(tpe.ReflectionPad1d(1), (2**16, 1, 2))
     with force(OURS):
         assert takes(tpe.ZeroPad2d(1), shape)
 
 
 def test_a_plan_does_not_outlive_what_chose_it_on_cuda():
-    x, w = torch.randn(2, 64, 2**14), torch.randn(64, 1, 4)
-    up = partial(tpe.conv_transpose1d, stride=2, groups=64)
+    x, w = torch.randn(2, 4, 9), torch.randn(4, 1, 4)
+    up = partial(tpe.conv_transpose1d, stride=2, groups=4)
     with standing_in("cuda"):
-        assert called(up, x.bfloat16(), w.bfloat16())[1] == ["convolution"]
-        assert called(up, x, w)[1] == ["conv_transpose"]
-        assert called(up, x[..., :9], w)[1] == ["convolution"]
-        with torch.backends.cudnn.flags(enabled=False):
-            assert called(up, x[..., :9], w)[1] == ["conv_transpose"]
+        assert called(up, x, w)[1] == ["convolution"]
+        with tpe.tune():
+            assert called(up, x.double(), w.double())[1] == ["convolution"]
+            assert called(up, x, w)[1] == ["conv_transpose"]
+            assert called(up, x.clone().requires_grad_(), w)[1] == ["convolution"]
+        assert called(up, x, w)[1] == ["convolution"]
+
+
+def test_a_compiled_layer_follows_tune_on_cuda(monkeypatch):
+    monkeypatch.setattr("torch_pad_ext._ops.cuda.IS_LOADED", True)
+    monkeypatch.setattr("torch_pad_ext._ops.cuda._obstacle", lambda index: "")
+    graphs = []
+
+    def note(module, inputs):
+        graphs.append(any("torch_pad_ext" in str(node.target) for node in module.graph.nodes))
+        return module
+
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, w: tpe.conv1d(x, w), backend=note, fullgraph=True)
+    with FakeTensorMode():
+        x, w = (torch.empty(shape, device="cuda") for shape in [(2, 4, 9), (4, 4, 3)])
+        compiled(x, w)
+        with tpe.tune():
+            compiled(x, w)
+        compiled(x, w)
+    assert graphs == [False, True]
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])

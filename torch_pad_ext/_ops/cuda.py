@@ -1,33 +1,74 @@
-"""Says which CUDA calls our kernels take.
+"""Says which CUDA calls reach our operators, and connects `enable` to the CUDA library.
 
-None of them has been timed, so they get only what stock cannot express, and calls on which they
-save whole passes over memory.
+No kernel of ours has earned a default there. So a call that stock can express is stock's, unless
+`tune()` is on, and then the selector checks and times ours against it.
 """
 
-import math
+import functools
+import warnings
 
 import torch
 from torch import Tensor
 
 from .._reference.stock_pad import COMMON_DTYPES, has_gradient, usable_call
-from .._spec.geometry import CONSTANT, REPLICATE, Geometry, PaddedGeometry
+from .._spec.checks import KERNEL_DTYPES
+from .._spec.geometry import Geometry, PaddedGeometry
 from .._spec.layout import is_channels_last
-from .._spec.symbolic import is_static
-from . import library, settings, unlaunchable  # noqa: F401 (the first loads the CUDA library)
+from .._spec.symbolic import holds
+from . import internals, settings
 
-# Below this many input elements a layer's time is the host's, where stock's autograd is ahead.
-LARGE = 2**21
-# Our tuned convolutions and stock's mirroring pads index with 32 bits.
-MOST_ELEMENTS = 2**31 - 1
-# Stock's mirroring pads spread the batch and the channels over a grid's second and third axes.
-MOST_PLANES = 2**16 - 1
+# Stock's mirroring pads index with 32 bits, and spread the batch and the channels over a grid's
+# second and third axes.
+MOST_ELEMENTS, MOST_PLANES = 2**31 - 1, 2**16 - 1
 
-_IS_LOADED = hasattr(torch.ops._torch_pad_ext, "force_cuda")
+_ops = torch.ops._torch_pad_ext
+IS_LOADED = hasattr(_ops, "cuda_obstacle")
 
 
 def has_kernels(input: Tensor) -> bool:
     """Whether our CUDA library can run on the device of `input`."""
-    return input.is_cuda and _IS_LOADED and input.device.index not in unlaunchable.DEVICES
+    return input.is_cuda and IS_LOADED and _can_run(input.device.index)
+
+
+@internals.constant_in_dynamo
+def _can_run(index: int) -> bool:
+    return not _obstacle(index)
+
+
+@functools.cache
+def _obstacle(index: int) -> str:
+    if index >= torch.cuda.device_count():  # Only a fake tensor can be there.
+        return ""
+    with internals.without_modes():
+        obstacle = bytes(_ops.cuda_obstacle(index)).decode()
+    if obstacle:
+        warnings.warn(
+            f"torch_pad_ext cannot run its CUDA kernels on cuda:{index} ({obstacle}), so stock "
+            "operators do the work there. To get the kernels, update the driver, or build "
+            "torch_pad_ext from source with an nvcc that suits this driver and GPU.",
+            stacklevel=2,
+        )
+    return obstacle
+
+
+def _follow_settings(_: bool) -> None:
+    if IS_LOADED and settings.ENABLED.value and settings.TUNES.value:
+        _ops.cuda_register_kernels()
+
+
+settings.ENABLED.listeners.append(_follow_settings)
+settings.TUNES.listeners.append(_follow_settings)
+
+
+def _is_tuned(*tensors: Tensor) -> bool:
+    """Whether a call that stock can express goes to our operator, to be timed.
+
+    One with gradients does not, since our autograd is written in Python, and a timing would not see
+    what that costs. It stays stock's call, whose passes `enable` can reach.
+    """
+    return settings.TUNES.value and not any(
+        has_gradient(tensor) or is_channels_last(tensor) for tensor in tensors
+    )
 
 
 def takes_pad(input: Tensor, widths: list[int], modes: list[int], keeps_layout: bool) -> bool:
@@ -45,48 +86,33 @@ def takes_pad(input: Tensor, widths: list[int], modes: list[int], keeps_layout: 
         grown = grown // size * max(size, size + stocks[2 * pair] + stocks[2 * pair + 1])
     if grown > MOST_ELEMENTS or max(input.shape[: -len(stocks) // 2]) > MOST_PLANES:
         return True
-    if is_channels_last(input):  # Stock's would be transposed there and back.
+    if is_channels_last(input):  # Stock's result would be contiguous.
         return keeps_layout
-    return mode == "circular"  # Stock's is a copy for the middle and one for each border.
+    # These are the pads that csrc/bindings/cuda/pads.cpp can time.
+    is_plain = stocks == list(widths) and min(widths) >= 0 and len({*modes}) == 1
+    return is_plain and input.dtype in KERNEL_DTYPES and _is_tuned(input)
 
 
-def may_take(input: Tensor, weight: Tensor, geometry: Geometry | PaddedGeometry) -> bool:
-    """The part of `takes_convolution` that follows from the shapes."""
-    if settings.forces_ours() or weight.dim() > 5:  # Stock has no such rank.
-        return True
-    if not torch.backends.cudnn.enabled:  # Stock would unfold each sample into a buffer.
-        return _has_tuned_kernel(input, geometry)
-    groups, count = geometry.groups, input.numel()
-    is_depthwise = groups > 1 and weight.shape[0] == groups and weight.shape[1] == 1
-    is_large = is_static(count) and count >= LARGE
-    return is_depthwise and is_large and _has_tuned_kernel(input, geometry)
+def may_take(weight: Tensor) -> bool:
+    """The part of `takes_convolution` that follows from the shapes and the settings."""
+    return settings.forces_ours() or weight.dim() > 5 or settings.TUNES.value
 
 
 def takes_convolution(input: Tensor, weight: Tensor, geometry: Geometry | PaddedGeometry) -> bool:
-    if not may_take(input, weight, geometry):
-        return False
-    if settings.forces_ours() or weight.dim() > 5 or not torch.backends.cudnn.enabled:
+    if settings.forces_ours() or weight.dim() > 5:  # Stock has no such rank.
         return True
-    # A depthwise layer has no matrix for TF32, but cuDNN has kernels for half and channels-last.
-    is_half = input.dtype.itemsize < 4 or torch.is_autocast_enabled(input.device.type)
-    if is_half or not input.is_contiguous():
+    if input.dtype is torch.float64 or not _is_tuned(input, weight):
         return False
-    if isinstance(geometry, Geometry):  # We sum only the taps of an output's own phase.
-        return math.prod(geometry.stride) > 1
-    # We save the padded copy, unless Inductor would too, or a gradient needs a copy anyway.
-    needs_copy = any(geometry.modes) or geometry.before != geometry.after
-    is_training = has_gradient(input) or has_gradient(weight)
-    return needs_copy and not is_training and not torch.compiler.is_compiling()
-
-
-def _has_tuned_kernel(input: Tensor, geometry: Geometry | PaddedGeometry) -> bool:
-    """Whether no pass of the layer would be left to our general kernel, which is much slower."""
-    if any(s > 1 and d > 1 for s, d in zip(geometry.stride, geometry.dilation, strict=True)):
+    # Inductor makes a graph's 2-D layers channels-last, and ours would break that chain.
+    if weight.dim() == 4 and torch.compiler.is_compiling():
         return False
-    rank, is_transposed = len(geometry.modes), isinstance(geometry, Geometry)
-    for a, mode in enumerate(geometry.modes):
-        size, width = input.shape[a - rank], max(geometry.before[a], geometry.after[a])
-        if mode not in (CONSTANT, REPLICATE) and is_static(size) and width >= size:
+    # With any other widths, the selector might have no call of stock's to compare with.
+    rank = weight.dim() - 2
+    for a in range(rank):
+        before, after, size = geometry.before[a], geometry.after[a], input.shape[a - rank]
+        least = 1 - geometry.stride[a] if isinstance(geometry, Geometry) else 0
+        if not (holds(before >= 0) and holds(after >= least)):
             return False
-    count = input.numel() * (math.prod(geometry.stride) if is_transposed else 1)
-    return not is_static(count) or count <= MOST_ELEMENTS
+        if not (holds(before <= size) and holds(after <= size)):
+            return False
+    return True

@@ -172,6 +172,12 @@ def hide_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
+def constant_in_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compiler.assume_constant_result`, without importing Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def single_level_apply(name: str, **methods: Callable[..., Any]) -> Callable[..., Any]:
     """The `apply` of an autograd Function that acts at the current level of torch.func only."""
     methods["_compiled_autograd_key"] = _compiled_autograd_key

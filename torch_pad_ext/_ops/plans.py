@@ -152,7 +152,7 @@ def convolution(
         or select.runs_our_kernels(input, weight, bias, geometry)
     ):
         found = _in_stock(input, weight, geometry, is_layer)
-        if found is not None and cuda.has_kernels(input) and cuda.may_take(input, weight, geometry):
+        if found is not None and cuda.has_kernels(input) and cuda.may_take(weight):
             return found._replace(is_by_shape=False)
         return found
     if input.dtype not in checks.KERNEL_DTYPES or not all(
@@ -268,7 +268,7 @@ def _is_always_stocks(
     _, mode = stock_pad.usable_call(input, widths, modes)
     if mode in ("", "constant") or not cuda.has_kernels(input):
         return mode != ""
-    return mode != "circular" and not (keeps_layout or cuda.takes_pad(input, widths, modes, False))
+    return not (keeps_layout or cuda.takes_pad(input, widths, modes, False))
 
 
 def _cropped(run: Plan, crop: list[int], *tensors: Any) -> Tensor:

@@ -66,6 +66,26 @@ def choice(input: Tensor, weight: Tensor, geometry: Geometry | PaddedGeometry) -
     return Choice.read(answer)
 
 
+def cuda_choice(
+    input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry | PaddedGeometry
+) -> Choice:
+    """For the forward pass of our operator on CUDA tensors."""
+    transposed, arguments = arguments_for(input, weight, geometry)
+    with without_modes():
+        tensors = _as_cast(input), _as_cast(weight), None if bias is None else _as_cast(bias)
+        return Choice.read(_ops.cuda_explain(*tensors, transposed, *arguments))
+
+
+def pad_choice(input: Tensor, widths: list[int], modes: list[int]) -> Choice:
+    """For our operator, which compares with stock only on CUDA and under `tune()`."""
+    if input.is_cuda and settings.TUNES.value and len({*modes}) == 1:
+        with without_modes():
+            answer = _ops.explain_stock_pad(None, input.detach(), widths, len(modes), modes[0])
+        if not (found := Choice.read(answer)).reason:
+            return found
+    return Choice("copy")
+
+
 def stock_call(input: Tensor, weight: Tensor, transposed: bool, arguments: Any) -> StockCall | None:
     """For a call of our operator with these `arguments`, if it goes to stock whole."""
     # Stock saves both factors even if only one has a gradient, and then forbids writes to either.
@@ -82,8 +102,9 @@ def stock_call(input: Tensor, weight: Tensor, transposed: bool, arguments: Any) 
 
 def _as_cast(tensor: Tensor) -> Tensor:
     """Stands for what autocast makes of it. The selector reads no values, so it touches no page."""
-    if torch.is_autocast_enabled("cpu") and is_lowered(tensor):
-        return torch.empty_like(tensor, dtype=torch.get_autocast_dtype("cpu"))
+    device_type = tensor.device.type
+    if torch.is_autocast_enabled(device_type) and is_lowered(tensor):
+        return torch.empty_like(tensor, dtype=torch.get_autocast_dtype(device_type))
     return tensor.detach()
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._ops import internals, lookup
+from .._ops import cuda, internals, lookup
 from .._ops.select import Choice
 from .._ops.settings import ENABLED, STOCK, Switch, lock, tune
 from .._spec.geometry import REFLECT, REPLICATE
@@ -27,10 +27,11 @@ _PADS = {
 
 
 class enable(Switch):
-    """Speeds up stock's pads and convolutions on CPU, as a call or a `with` block.
+    """Speeds up stock's pads and convolutions, as a call or a `with` block.
 
     It covers every model and thread in the process, forward and backward. Strides, dtypes and
-    errors stay stock's, and so does every call on which stock is faster.
+    errors stay stock's, and so does every call on which stock is faster. On CUDA it acts only
+    together with `tune`.
     """
 
     def __init__(self) -> None:
@@ -86,7 +87,7 @@ def choices(op: Any, args: Sequence[Any]) -> list[Choice]:
     name = internals.schema(op).name.removeprefix("aten::")
     if name not in ("convolution", "convolution_backward", *_PADS):
         return [Choice(STOCK, reason=f"{name} cannot be replaced")]
-    if not all(_has_cpu_kernels(each) for each in args if isinstance(each, Tensor)):
+    if not all(_has_kernels(each) for each in args if isinstance(each, Tensor)):
         return [Choice(STOCK, reason="it is not a dense CPU tensor")]
     if name == "convolution":
         answers = [_private.explain_stock_convolution(None, *args, False)]
@@ -108,6 +109,6 @@ def verdict(op: Any, args: Sequence[Any]) -> str:
     return " / ".join(dict.fromkeys(map(str, choices(op, args))))
 
 
-def _has_cpu_kernels(tensor: Tensor) -> bool:
+def _has_kernels(tensor: Tensor) -> bool:
     is_dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
-    return tensor.is_cpu and is_dense
+    return is_dense and (tensor.is_cpu or cuda.has_kernels(tensor))

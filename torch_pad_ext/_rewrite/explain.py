@@ -68,7 +68,13 @@ def explain(layer: nn.Module, input: Tensor) -> Explanation:
     widths, modes = cast(Any, layer)._operator_lists(input)
     if not select.runs_our_pad(input, widths, modes, keeps_layout):
         return _STOCK
-    return Explanation("copy", select.instruction_set(), 0) if input.is_cpu else _CUDA
+    if input.is_cpu:
+        return Explanation("copy", select.instruction_set(), 0)
+    return _on_cuda(select.pad_choice(input, widths, modes)) if is_real(input) else _CUDA
+
+
+def _on_cuda(found: select.Choice) -> Explanation:
+    return (_STOCK if found.name == _STOCK.algorithm else _CUDA).by(found.chosen_by)
 
 
 def _explain_convolution(layer: Any, input: Tensor) -> Explanation:
@@ -85,7 +91,10 @@ def _explain_convolution(layer: Any, input: Tensor) -> Explanation:
     if input.is_meta or not select.runs_our_kernels(input, weight, None, geometry):
         return _STOCK
     if input.is_cuda:
-        return _CUDA
+        if not (is_real(input) and is_real(weight)):
+            return _CUDA
+        bias = layer.bias.real if layer.bias is not None else None
+        return _on_cuda(select.cuda_choice(input, weight, bias, geometry))
     if isinstance(layer, Frozen) and packed.takes(input, weight, None):
         watching.watch(weight)
     elif is_real(input) and is_real(weight):

@@ -130,7 +130,7 @@ def _our_pad(args: Any, output: Tensor) -> Operation:
         output,
         lambda input: pad_reference.padded(input, widths, modes, value),
         lambda input: library.pad(input, *args[1:]),
-        lambda _: [Choice("copy" if input.is_cpu else "cuda")],
+        lambda _: [select.pad_choice(input, widths, modes)],
         is_ours=True,
     )
 
@@ -157,8 +157,8 @@ def _our_convolution(op: Any, args: Any, output: Tensor) -> Operation:
         name, function = "conv", stock.conv  # type: ignore[assignment]
 
     def chosen(_: bool) -> list[Choice]:
-        if not input.is_cpu:
-            return [Choice("cuda")]
+        if input.is_cuda:
+            return [select.cuda_choice(input, weight, args[2], geometry)]
         return [select.choice(input, weight, geometry)]
 
     return Operation(

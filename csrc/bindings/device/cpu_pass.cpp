@@ -5,6 +5,7 @@
 
 #include "bindings/stock/envelope.h"
 #include "cpu/conv/stock.h"
+#include "select/tuning.h"
 
 namespace tpe {
 namespace {
@@ -12,10 +13,6 @@ namespace {
 struct StockCandidate : select::Candidate {
   std::optional<StockLayer> layer;
 };
-
-// Two results agree if they differ by no more than this share of the largest, in the order of
-// `Number`. Sums that cancel may differ by a tenth of that share of their typical size too.
-constexpr double kTolerances[] = {1e-3, 1e-9, 3e-2, 4e-3};
 
 // The largest magnitude among `count` values, or NaN. Comparing bits lets the loop be vectorised.
 template <class Value>
@@ -109,10 +106,7 @@ Results CpuPass::run(const select::Candidate& candidate) const {
 // A warm-up on zeros would check nothing, and time only the paths that skip them.
 bool CpuPass::can_time() {
   const double term = largest(*pass_.first, pass_.number) * largest(*pass_.second, pass_.number);
-  const bool of_weight = pass_.target == Target::kW;
-  const double terms = of_weight ? pass_.first->numel() / pass_.first->size(1)
-                                 : pass_.second->numel() / pass_.layouts[pass_.target].sizes[1];
-  tolerance_ = term * std::sqrt(terms) / 10;
+  tolerance_ = term * std::sqrt(pass_.terms()) / 10;
   return term > 0 && std::isfinite(term);
 }
 
@@ -126,7 +120,7 @@ double CpuPass::time(const select::Candidate& candidate) {
 void CpuPass::keep_as_reference() {
   reference_ = last_;
   tolerance_ += largest(*reference_, pass_.number);
-  tolerance_ *= kTolerances[static_cast<int>(pass_.number)];
+  tolerance_ *= select::tolerance(pass_.number);
 }
 
 // A reference that is not finite, through an overflow or a fused operand, rules nothing out.

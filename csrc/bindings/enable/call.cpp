@@ -131,4 +131,13 @@ void convolution_backward(StableIValue* stack, Attempt attempt) {
   for (int r = 0; r < 3; ++r) stack[r] = from(found[r]);
 }
 
+void mirroring_pad(StableIValue* stack, PadAttempt attempt, Mode mode, Index rank, bool backward) {
+  const Tensor first = to<Tensor>(stack[0]), input = backward ? to<Tensor>(stack[1]) : first;
+  const Tensor* grad = backward ? &first : nullptr;
+  const Indices padding = to<Indices>(stack[1 + backward]);
+  std::optional<Tensor> ours;
+  if (select::settings().enabled) ours = attempt(grad, input, padding, rank, mode);
+  stack[0] = from(ours ? *ours : stock::pad(mode, rank, grad, input, padding));
+}
+
 }  // namespace tpe::enable

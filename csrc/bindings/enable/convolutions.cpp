@@ -50,11 +50,8 @@ Indices explain(const std::optional<Tensor>& grad, const Tensor& input, const Te
   const auto left = [](Reason reason) { return answer(std::string("aten: ") + reason); };
   if (!stock::is_reachable()) return left("enable() does nothing on this torch");
   if (call.doubt) return left(call.doubt);
-  const Target target = !grad       ? call.arguments.output()
-                        : of_weight ? Target::kW
-                                    : call.arguments.input();
   const bool channels_last = call.is_seen_channels_last();
-  const Pass pass = call.pass(target, channels_last);
+  const Pass pass = call.pass(call.target(of_weight), channels_last);
   if (const Reason reason = why_left(call, pass, channels_last)) return left(reason);
   return answer(CpuPass(pass, Caller::kStock).select(false));
 }
@@ -63,7 +60,7 @@ Indices explain(const std::optional<Tensor>& grad, const Tensor& input, const Te
 bool register_kernels() {
   static const bool is_done = stock::is_reachable() && [] {
     Library& library = *new Library(Library::Kind::IMPL, "aten", "CPU", __FILE__, __LINE__);
-    register_convolutions<attempt>(library), register_pads(library);
+    register_convolutions<attempt>(library), register_cpu_pads(library);
     return true;
   }();
   return is_done;

@@ -13,8 +13,6 @@ namespace tpe::enable {
 
 using Library = torch::stable::detail::StableLibrary;
 
-void register_pads(Library& library);
-
 // Why a call is left to stock whatever its speed, or null if it is not.
 using Reason = const char*;
 

@@ -1,14 +1,11 @@
 // `enable`'s kernels for the reflection and replication pads, and for their backward operators.
 #include "bindings/device/answer.h"
 #include "bindings/device/cpu.h"
-#include "bindings/enable/enable.h"
+#include "bindings/enable/call.h"
 #include "bindings/stock/hand_off.h"
 
 namespace tpe::enable {
 namespace {
-
-using torch::stable::detail::from;
-using torch::stable::detail::to;
 
 // Whether both stock and we pad this dtype, or sum its gradient.
 bool is_shared(ScalarType dtype, bool backward) {
@@ -42,9 +39,10 @@ Reason why_left(const Tensor* grad, const Tensor& input, const Indices& padding,
   return select::settings().forced == select::code_of(select::kStock) ? "it is forced" : nullptr;
 }
 
-// Empty if memory ran out, which stock reports in its own words.
-std::optional<Tensor> run(const Tensor* grad, const Tensor& input, const Indices& padding,
-                          Index rank, Mode mode) {
+// It is also empty if memory ran out, which stock reports in its own words.
+std::optional<Tensor> attempt(const Tensor* grad, const Tensor& input, const Indices& padding,
+                              Index rank, Mode mode) {
+  if (why_left(grad, input, padding, rank, mode)) return std::nullopt;
   const Layout layout = grad ? layout_of(input) : checked_layout("input", input);
   if (grad) checked_layout("grad_output", *grad);
   const bool channels_last = is_channels_last(layout);
@@ -60,31 +58,6 @@ std::optional<Tensor> run(const Tensor* grad, const Tensor& input, const Indices
   }
 }
 
-void dispatch(StableIValue* stack, Mode mode, Index rank, bool backward) {
-  const Tensor first = to<Tensor>(stack[0]), input = backward ? to<Tensor>(stack[1]) : first;
-  const Tensor* grad = backward ? &first : nullptr;
-  const Indices padding = to<Indices>(stack[1 + backward]);
-  std::optional<Tensor> ours;
-  if (select::settings().enabled && !why_left(grad, input, padding, rank, mode))
-    ours = run(grad, input, padding, rank, mode);
-  stack[0] = from(ours ? *ours : stock::pad(mode, rank, grad, input, padding));
-}
-
-template <Mode kMode, Index kRank, bool kBackward>
-void kernel(StableIValue* stack, uint64_t, uint64_t) {
-  dispatch(stack, kMode, kRank, kBackward);
-}
-
-template <Mode kMode, Index... kRanks>
-void register_mode(Library& library) {
-  (library.impl(stock::pad_name(kMode, kRanks, false).c_str(),
-                &platform::for_torch<kernel<kMode, kRanks, false>>),
-   ...);
-  (library.impl(stock::pad_name(kMode, kRanks, true).c_str(),
-                &platform::for_torch<kernel<kMode, kRanks, true>>),
-   ...);
-}
-
 Indices explain(const std::optional<Tensor>& grad, const Tensor& input, const Indices& padding,
                 int64_t rank, int64_t mode) {
   check(rank >= 1 && rank <= 3, "rank must be 1, 2 or 3, got ", rank);
@@ -94,10 +67,7 @@ Indices explain(const std::optional<Tensor>& grad, const Tensor& input, const In
 
 }  // namespace
 
-void register_pads(Library& library) {
-  register_mode<Mode::kReflect, 1, 2, 3>(library);
-  register_mode<Mode::kReplicate, 1, 2, 3>(library);
-}
+void register_cpu_pads(Library& library) { register_pads<attempt>(library); }
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_torch_pad_ext, library) {
   library.def(

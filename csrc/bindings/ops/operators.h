@@ -14,25 +14,16 @@
 
 namespace tpe {
 
-template <auto kKernel>
-struct AsItIs {
-  template <class Library>
-  static void add(Library& library, const char* name) {
-    library.impl(name, TORCH_BOX(kKernel));
-  }
-};
-
-// A device may wrap each kernel in a `Kernel` of its own.
-template <class Device, template <auto> class Kernel = AsItIs, class Library>
+template <class Device, class Library>
 void register_operators(Library& library) {
-  Kernel<&pad<Device>>::add(library, "pad");
-  Kernel<&pad_adjoint<Device>>::add(library, "pad_adjoint");
-  Kernel<&layer_output<Device, true>>::add(library, "conv_transpose");
-  Kernel<&input_gradient<Device, true>>::add(library, "conv");
-  Kernel<&weight_gradient<Device, true>>::add(library, "conv_weight");
-  Kernel<&layer_output<Device, false>>::add(library, "padded_conv");
-  Kernel<&input_gradient<Device, false>>::add(library, "padded_conv_input");
-  Kernel<&weight_gradient<Device, false>>::add(library, "padded_conv_weight");
+  library.impl("pad", TORCH_BOX(&pad<Device>));
+  library.impl("pad_adjoint", TORCH_BOX(&pad_adjoint<Device>));
+  library.impl("conv_transpose", TORCH_BOX((&layer_output<Device, true>)));
+  library.impl("conv", TORCH_BOX((&input_gradient<Device, true>)));
+  library.impl("conv_weight", TORCH_BOX((&weight_gradient<Device, true>)));
+  library.impl("padded_conv", TORCH_BOX((&layer_output<Device, false>)));
+  library.impl("padded_conv_input", TORCH_BOX((&input_gradient<Device, false>)));
+  library.impl("padded_conv_weight", TORCH_BOX((&weight_gradient<Device, false>)));
 }
 
 }  // namespace tpe

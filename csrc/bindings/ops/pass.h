@@ -21,6 +21,11 @@ struct Pass {
 
   bool has_sums() const { return !layouts.x.empty() && !layouts.y.empty(); }
   Index bias_stride() const { return bias ? bias->stride(0) : 1; }
+  // The most terms of one of its sums.
+  double terms() const {
+    return target == Target::kW ? first->numel() / first->size(1)
+                                : second->numel() / layouts[target].sizes[1];
+  }
   ConvPlan plan() const { return plan_conv(target, number, layouts, arguments, bias_stride()); }
 
   template <class Device>

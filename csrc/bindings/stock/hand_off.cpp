@@ -2,13 +2,15 @@
 
 namespace tpe {
 
+constexpr Index kMostLavishReach = 1 << 16;
+
 Indices StockLayer::padded(Indices sizes) const {
   for (size_t i = 0; i < widths.size(); ++i) sizes[sizes.size() - 1 - i / 2] += widths[i];
   return sizes;
 }
 
-std::optional<StockLayer> as_stock_layer(const ConvLayouts& layouts,
-                                         const ConvArguments& arguments) {
+std::optional<StockLayer> as_stock_layer(const ConvLayouts& layouts, const ConvArguments& arguments,
+                                         bool is_lavish) {
   const Index rank = layouts.w.rank() - 2;
   if (rank > 3 || !stock::is_reachable()) return std::nullopt;
   const Indices zeros(rank, 0);
@@ -27,11 +29,24 @@ std::optional<StockLayer> as_stock_layer(const ConvLayouts& layouts,
         stock::kMaxExtent) {
       return std::nullopt;
     }
+    // A padded copy that dwarfs its input would cost more than stock can gain.
+    const Index widest = size + (is_lavish ? lesser(reach, kMostLavishReach) + kernel : kernel);
     if (arguments.transposed) {
-      const Index extra = outputs - ((size - 1) * stride + reach - 2 * before);
-      if (mode != 0 || extra < 0 || extra >= greater(stride, arguments.dilation[a]))
-        return std::nullopt;
-      layer.geometry.padding[a] = before, layer.geometry.output_padding[a] = extra;
+      const ConvAxis axis = conv_axis(layouts, arguments, a);
+      const Index first = greater(-axis.begin, 0), last = greater(axis.end - size, 0);
+      if (greater(first, last) > widest) return std::nullopt;
+      // What the layer cuts from the two ends of the padded input's full result. Stock cuts as much
+      // from both, and gives back less than a step at the end.
+      const Index front = before + first * stride;
+      const Index back = (first + size + last - 1) * stride + reach - front - outputs;
+      const Index padding = lesser(front, back + greater(stride, arguments.dilation[a]) - 1);
+      if (padding < 0 || front > stock::kMaxExtent) return std::nullopt;
+      if (!is_lavish && (mode != 0 || padding != front || back > padding)) return std::nullopt;
+      layer.geometry.padding[a] = padding;
+      layer.geometry.output_padding[a] = greater(padding - back, 0);
+      layer.crop.insert(layer.crop.end(), {front - padding, greater(back - padding, 0)});
+      layer.widths.insert(layer.widths.end(), {first, last});
+      layer.modes.push_back(mode);
       continue;
     }
     const auto fits = [&](Index after) {
@@ -39,14 +54,13 @@ std::optional<StockLayer> as_stock_layer(const ConvLayouts& layouts,
     };
     const Index after = greater((outputs - 1) * stride + reach - size - before, 0);
     const bool stock_pads = mode == 0 && fits(before);
-    // A padded copy that dwarfs its input would cost more than stock can gain.
-    if (!stock_pads && (!fits(after) || greater(before, after) > size + kernel))
-      return std::nullopt;
+    if (!stock_pads && (!fits(after) || greater(before, after) > widest)) return std::nullopt;
     layer.geometry.padding[a] = stock_pads ? before : 0;
     layer.widths.insert(layer.widths.end(), {stock_pads ? 0 : before, stock_pads ? 0 : after});
     layer.modes.push_back(mode);
   }
   if (layer.widths == Indices(2 * rank, 0)) layer.widths.clear();
+  if (layer.crop == Indices(2 * rank, 0)) layer.crop.clear();
   return layer;
 }
 

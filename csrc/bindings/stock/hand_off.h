@@ -13,11 +13,13 @@ struct StockLayer {
 
   Indices widths, modes;  // Of the pad. There is none if `widths` is empty.
   stock::Geometry geometry;
+  Indices crop;  // The widths that are cut from stock's output, if any.
 };
 
-// Empty unless stock can express the layer so.
-std::optional<StockLayer> as_stock_layer(const ConvLayouts& layouts,
-                                         const ConvArguments& arguments);
+// Empty unless stock can express the layer so. With `is_lavish` it may cost further copies: a pad
+// before a transposed layer, a crop after it, or a pad as wide as a dilated kernel.
+std::optional<StockLayer> as_stock_layer(const ConvLayouts& layouts, const ConvArguments& arguments,
+                                         bool is_lavish = false);
 
 // The strides that a fresh tensor has in the layout that stock sees in this one. Its kernels
 // misread some others, even on an axis of size 1.
@@ -51,23 +53,31 @@ Results run_in_stock(const Pass& pass, const StockLayer& layer, const Tensor& so
   };
   const bool pads = !layer.widths.empty();
   const Layout& layout = pass.layouts[pass.target];
-  const Tensor second = usual(*pass.second);
+  // With a sign of -1 it crops stock's output, and with 1 it gives a gradient that output's shape.
+  const auto resized = [&](const Tensor& tensor, Index sign) {
+    Indices widths = layer.crop;
+    for (Index& width : widths) width *= sign;
+    if (widths.empty()) return tensor;
+    return pad<Device>(tensor, widths, Indices(widths.size() / 2), 0, 0, std::nullopt);
+  };
+  const Tensor second = usual(pass.target == Target::kW ? resized(*pass.second, 1) : *pass.second);
   // Of the tensor whose gradient it makes, stock's backward operator reads only the layout.
   const auto blank = [&](const Indices& sizes) {
     return Device(source).allocate(dense_layout(sizes, is_channels_last(layout)),
                                    dtype_code(source));
   };
   if (pass.target == pass.arguments.input()) {
-    const Tensor found = stock::convolution_backward(
-        usual(source), blank(layer.padded(layout.sizes)), second, {}, layer.geometry, {1, 0, 0})[0];
+    const Tensor found =
+        stock::convolution_backward(usual(resized(source, 1)), blank(layer.padded(layout.sizes)),
+                                    second, {}, layer.geometry, {1, 0, 0})[0];
     return {with_layout<Device>(
         pads ? pad_adjoint<Device>(found, layer.widths, layer.modes) : found, layout)};
   }
   const Tensor input =
       pads ? pad<Device>(source, layer.widths, layer.modes, 0, 0, std::nullopt) : usual(source);
   if (pass.target != Target::kW)
-    return {
-        with_layout<Device>(stock::convolution(input, second, pass.bias, layer.geometry), layout)};
+    return {with_layout<Device>(
+        resized(stock::convolution(input, second, pass.bias, layer.geometry), -1), layout)};
   const stock::Gradients found =
       stock::convolution_backward(second, input, blank(layout.sizes), Indices{second.size(1)},
                                   layer.geometry, {0, 1, pass.sums_bias});

@@ -91,12 +91,19 @@ const auto deterministic_algorithms = find<bool(void*)>(
     "?deterministicAlgorithms@Context@at@@QEBA_NXZ");
 // clang-format on
 
-// `at::cpu::NAME`.
+// Each of our libraries reaches the pads of its own device.
+#ifdef USE_CUDA
+constexpr char kPadSpace[] = "_ZN2at4cuda";
+#else
+constexpr char kPadSpace[] = "_ZN2at3cpu";
+#endif
+
+// `at::cpu::NAME` or `at::cuda::NAME`.
 template <class... Tensors>
 auto find_pad(Mode mode, Index rank) {
   constexpr bool kBackward = sizeof...(Tensors) == 2;
   const std::string name = pad_name(mode, rank, kBackward);
-  const std::string start = "_ZN2at3cpu" + std::to_string(name.size()) + name + "ERKNS_6TensorE" +
+  const std::string start = kPadSpace + std::to_string(name.size()) + name + "ERKNS_6TensorE" +
                             (kBackward ? "S3_" : "") + "N3c108ArrayRefI";
   return find<Returned<1>(Tensors..., List)>(start + "lEE", start + "xEE",
                                              "?" + name + "@cpu@at@@YA?AVTensor@2@AEBV32@" +

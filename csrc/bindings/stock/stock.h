@@ -33,7 +33,8 @@ Gradients convolution_backward(const Tensor& grad, const Tensor& input, const Te
                                const std::optional<Indices>& bias_sizes, const Geometry& geometry,
                                Mask mask);
 
-// The reflection or replication of a CPU tensor or, if `grad` is not null, its gradient.
+// The reflection or replication of a tensor on this library's device or, if `grad` is not null, its
+// gradient.
 Tensor pad(Mode mode, Index rank, const Tensor* grad, const Tensor& input, const Indices& padding);
 
 // Whether `convolution` would run in oneDNN.

@@ -83,7 +83,14 @@ void* find_in_torch(const char* name) {
 bool around_fork(void (*)(), void (*)()) { return false; }
 #else
 // The search takes in the libraries that ours depends on, however they were loaded.
-void* find_in_torch(const char* name) { return dlsym(RTLD_DEFAULT, name); }
+void* find_in_torch(const char* name) {
+#ifdef USE_CUDA  // That library does not depend on torch's, so that it builds beside any torch.
+  static void* const library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+  return library ? dlsym(library, name) : nullptr;
+#else
+  return dlsym(RTLD_DEFAULT, name);
+#endif
+}
 
 bool around_fork(void (*before)(), void (*after)()) {
   return pthread_atfork(before, after, after) == 0;

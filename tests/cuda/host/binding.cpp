@@ -1,20 +1,4 @@
-// Puts the CUDA kernels, built for the host, in the place of the CPU kernels.
-#include "bindings/cuda.h"
+// The twin of csrc/bindings/cuda/current.cpp. The CPU has no device to switch to, and no stream.
+#include "bindings/cuda/current.h"
 
-namespace tpe {
-namespace {
-
-struct NoStream {
-  explicit NoStream(int32_t) {}
-  void* handle() const { return nullptr; }
-};
-
-}  // namespace
-
-STABLE_TORCH_LIBRARY_IMPL(torch_pad_ext, CPU, library) {
-  register_operators<CudaDevice<NoStream>, OrReference>(library);
-}
-
-STABLE_TORCH_LIBRARY_FRAGMENT(_torch_pad_ext, library) { define_force_cuda(library); }
-
-}  // namespace tpe
+tpe::CurrentStream::CurrentStream(int32_t) {}
