@@ -211,6 +211,7 @@ constexpr double kSplitLines = 14;  // The fewest in one of its splits.
 constexpr double kSetupCycles = 2000, kLineCycles = 100, kStripCycles = 40, kWeightCycles = 0.4;
 // For one vector of channels: for each line of a run, column, product, and stored result.
 constexpr double kRunCycles = 3, kColumnCycles = 0.4, kProductCycles = 0.5, kStoreCycles = 2;
+constexpr double kVectorCycles = 25;  // For each vector of a strip, however short.
 constexpr double kPickCycles = 0.4, kScalarPickCycles = 6;  // For each column of a group.
 }  // namespace depthwise_pixels
 

@@ -254,6 +254,8 @@ struct PixelStrip {
   // A run's weights and one column take the other registers.
   static constexpr int length(Index registers) { return registers == 32 ? 14 : 8; }
 
+  static constexpr Index kHole = -1, kEnd = -2;
+
   void* own;
   const void *source, *bias;
   void* weights;  // As [vector][slot][lane]. Towards the weights, they are added to.
@@ -262,7 +264,7 @@ struct PixelStrip {
   Index slots, line_taps;
   const Tap *lines, *lines_end;
   const TapRun *runs, *runs_end;
-  const Index* columns;  // In `source`, or negative where there is nothing to read.
+  const Index* columns;  // In `source`, or a hole, or the end if only holes follow.
 };
 
 // to[i] is the sum of weights[t] * from[offsets[t] + i] over the taps. `from` is read in whole

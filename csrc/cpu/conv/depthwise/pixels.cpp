@@ -245,14 +245,14 @@ double estimate(const Blocking& blocking, bool packed) {
   const double pick = blocking.group == 1           ? 0
                       : kernels().vector_bytes > 16 ? kPickCycles
                                                     : kScalarPickCycles;
-  const double line = runs * (kRunCycles + kColumnCycles * along.length) + pick * columns +
+  const double line = runs * (kRunCycles + kColumnCycles * length) + pick * columns +
                       kProductCycles * products + taps * (plan.target == Target::kW ? 2 : 0.5);
   const double lines = live_pairs(plan) / std::max(live_pairs(along.axis), 1.0);
   const double vectors = ceil_div(blocking.channels, blocking.lanes);
   return kSetupCycles + !packed * kWeightCycles * blocking.weights(blocking.channels) +
          blocking.blocks * (kLineCycles * blocking.lines + kStripCycles * blocking.rows * strips) +
          vectors * (lines * blocking.group * strips * share * line +
-                    kStoreCycles * blocking.rows * along.size);
+                    blocking.rows * (kStoreCycles * along.size + kVectorCycles * strips));
 }
 
 template <class T>

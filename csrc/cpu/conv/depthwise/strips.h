@@ -77,9 +77,12 @@ class Strips {
     for (Index done = 0, parts = ceil_div(taps, most_taps); parts > 0; --parts) {
       const Index part = ceil_div(taps - done, parts), column = columns.size();
       runs.push_back({part, along_.first_slot(tap_class) + done, column});
-      columns.resize(column + along_.length + part - 1, -1);
+      columns.resize(column + along_.length + part - 1, PixelStrip::kEnd);
       for (Index i = 0; i < count + part - 1; ++i) {
         columns[column + i] = offset_of(start + (done + i) * step);
+      }
+      for (Index i = count + part - 2; i >= 0 && columns[column + i] < 0; --i) {
+        columns[column + i] = PixelStrip::kEnd;
       }
       done += part;
     }
@@ -87,9 +90,10 @@ class Strips {
 
   Index offset_of(Index at) const {
     if (!along_.of_y) {
-      return at >= 0 && at < axis_.out_size ? axis_.y_source(at) * axis_.y_stride : -1;
+      return at >= 0 && at < axis_.out_size ? axis_.y_source(at) * axis_.y_stride
+                                            : PixelStrip::kHole;
     }
-    if (at < axis_.begin || at >= axis_.end) return -1;
+    if (at < axis_.begin || at >= axis_.end) return PixelStrip::kHole;
     return source_of(axis_.mode, axis_.in_size, at) * axis_.x_stride;
   }
 

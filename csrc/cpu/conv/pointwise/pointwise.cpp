@@ -5,6 +5,7 @@
 //   1. A stretch of positions of every source channel is staged as a planar tile.
 //   2. A few result channels at a time are multiplied, by the weight as it lies, and go from the
 //      registers straight to the tensor. Nothing is packed or transposed.
+//   3. The positions that fill no vector are dot products, or one more vector that overlaps.
 #include "cpu/conv/algorithm.h"
 #include "cpu/conv/bias.h"
 #include "cpu/conv/cost.h"
@@ -35,6 +36,12 @@ struct Blocking {
         blocks(ceil_div(results, kBlockChannels)) {}
 
   Index tiles() const { return plan.axes[0].in_size * stretches * plan.groups; }
+  // How many positions at the end are cheaper as dot products.
+  Index dotted() const {
+    const Index lanes = lanes_of(plan.number), rest = length % lanes;
+    const double each = machine::dots::kSumCycles * sources / lanes + machine::dots::kReduceCycles;
+    return source_stride == 1 && rest * each < sources / 2.0 ? rest : 0;
+  }
   Extents largest_box() const { return {1, stretch + kRowUnit}; }
 
   ConvPlan plan;
@@ -55,7 +62,9 @@ class Worker {
         layout_(tile_layout(true, 2, blocking.largest_box(), blocking.sources)),
         source_(source_view_, layout_),
         result_(result_view_, layout_),
-        tile_(layout_.size) {
+        tile_(layout_.size),
+        dotted_(blocking.dotted()),
+        columns_(dotted_ * blocking.sources) {
     for (Index row = 0; row < kBlockChannels; ++row) rows_[row] = row * blocking.result_stride;
   }
 
@@ -77,6 +86,12 @@ class Worker {
     result_.move_to(box);
     source_.read(blocking_.to_y ? data_.x : data_.y, group * blocking_.sources, blocking_.sources,
                  tile_.get());
+    for (Index p = 0; place + 1 == blocking_.stretches && p < dotted_; ++p) {
+      const T* const column = tile_.get() + positions_ - dotted_ + p;
+      for (Index c = 0; c < blocking_.sources; ++c) {
+        columns_[p * blocking_.sources + c] = column[c * layout_.plane];
+      }
+    }
   }
 
   void multiply(Index group, Index row, Index rows) {
@@ -92,8 +107,18 @@ class Worker {
     gemm.c = static_cast<T*>(tensor) + result_.channel_offset(channel) / sizeof(T);
     gemm.c_step = result_view_.channel_stride;
     gemm.row_bias = bias_.empty() ? nullptr : &bias_[channel];
+    // The next block's rows follow this one's.
+    Prefetch ahead(gemm.a + rows * blocking_.result_stride, sizeof(T) * rows * blocking_.sources,
+                   tile_steps(rows, gemm.n, blocking_.sources, plan_.number));
+    if (sizeof(T) * blocking_.sources * blocking_.results > kNearWeightBytes) gemm.ahead = &ahead;
     math_kernels<T>().gemm(gemm);
-    if (gemm.n < positions_) {  // The last vector overlaps the one before it.
+    if (gemm.n < positions_ && dotted_ > 0) {
+      gemm.c += gemm.n, gemm.n = dotted_, gemm.b = columns_.data(), gemm.b_step = blocking_.sources;
+      for (Index r = 0; r < rows; ++r) {
+        std::fill_n(gemm.c + r * gemm.c_step, dotted_, gemm.row_bias ? gemm.row_bias[r] : 0);
+      }
+      math_kernels<T>().dots(gemm);
+    } else if (gemm.n < positions_) {
       gemm.n = lanes, gemm.b += positions_ - lanes, gemm.c += positions_ - lanes;
       math_kernels<T>().gemm(gemm);
     }
@@ -108,6 +133,8 @@ class Worker {
   const TileLayout layout_;
   TileMap source_, result_;
   Scratch<T> tile_;
+  const Index dotted_;
+  std::vector<T> columns_;  // The channels of each dotted position, side by side.
   Index rows_[kBlockChannels], staged_ = -1, positions_ = 0;
 };
 
@@ -137,7 +164,7 @@ std::optional<Schedule> schedule_pointwise(const Request& request) {
       static_cast<double>(size_of(number)) * blocking.sources * blocking.largest_box()[1];
   if (bytes > machine::kMaxTileBytes) return {};
 
-  const Index positions = ceil_div(blocking.length, blocking.stretches);
+  const Index positions = ceil_div(blocking.length - blocking.dotted(), blocking.stretches);
   const bool far = blocking.source_stride > 1 &&
                    1.0 * size_of(number) * blocking.sources * blocking.results > kNearWeightBytes;
   const double each =

@@ -79,7 +79,10 @@ class Strip {
     for (int k = 0; k < kTaps; ++k) taps[k] = kToWeights ? Vec<T>{} : load(slots + k * kWidth);
     TPE_UNROLL
     for (int i = 0; i < kLength + kTaps - 1; ++i) {
-      if (__builtin_expect(columns[i] < 0, false)) continue;
+      if (__builtin_expect(columns[i] < 0, false)) {
+        if (columns[i] == PixelStrip::kEnd) break;
+        continue;
+      }
       Vec<T> value = load(source + columns[i]);
       if (kGeneral) value = (Vec<T>)permute_words((Vec<int32_t>)value, picks);
       keep_in_register(value);
