@@ -32,9 +32,9 @@ def check(seed):
     size, kernel, stride, dilation, offset, modes = (
         rng.choices(values, k=rank)
         for values in (
-            [1, 4, 7],
+            [1, 4, 7, 7],
             [1, 2, 3],
-            [1, 1, 2, 3],
+            [1, 1, 1, 1, 2, 3],
             [1, 1, 2],
             [0] * 5 + [1] * 5 + [3, -1],
             [0] * (30 if transposed else 3) + [1, 2, 3, 4],

@@ -58,9 +58,11 @@ def test_a_layer_that_trips_stock_trains(make, shape, channels_last, request):
     [
         ((1, 8, 384, 384), (8, 1, 3, 3), torch.float32, {"groups": 8, "padding": 1}),
         ((2, 16, 33, 33), (16, 1, 3, 3), torch.bfloat16, {"groups": 16, "dilation": 2}),
+        ((1, 24, 33, 33), (8, 24, 3, 3), torch.bfloat16, {"dilation": 2}),
+        ((1, 16, 8, 8), (64, 16, 8, 8), torch.bfloat16, {"stride": 8}),
         ((1, 3, 96, 96), (16, 3, 1, 1), torch.float32, {"stride": 2}),
     ],
-    ids=["long sums", "dilated groups", "strided pointwise"],
+    ids=["long sums", "dilated groups", "dilated", "one window", "strided pointwise"],
 )
 def test_a_weight_gradient_that_stock_gets_wrong_stays_ours(shape, kernel, dtype, options):
     x = torch.rand(shape).to(dtype, memory_format=torch.channels_last)

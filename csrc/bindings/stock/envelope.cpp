@@ -7,7 +7,7 @@
 namespace tpe {
 namespace {
 
-constexpr Index kMostStride[] = {512, 32, 8};  // For each rank.
+constexpr Index kMostStride[] = {512, 32, 4};  // For each rank.
 constexpr double kMostElements = 0x1p31;
 constexpr Index kChannelBlock = 16;  // oneDNN's widest vector of channels.
 // Beyond this many terms, the error of one float32 sum nears 1e-4 of their summed magnitudes.
@@ -43,10 +43,14 @@ bool is_in_envelope(const Pass& pass, const StockLayer& layer) {
     if (greater(reach, stride[a]) > y[a + 2] || 2 * padding[a] > reach) return false;
     if (stride[a] > kMostStride[rank - 1]) return false;
     if (output_padding[a] >= stride[a]) return false;
+    // A strided axis is not dilated, and has a second window.
+    if (stride[a] > 1 && (dilation[a] > 1 || layouts.x.sizes[a + 2] == 1)) return false;
     is_strided |= stride[a] > 1;
   }
-  if (skips(pass) && (x_channels % kChannelBlock != 0 || y_channels % kChannelBlock != 0))
-    return false;
+  // Only a residual network's shortcut may step over inputs: 1 x 1, with whole blocks of channels.
+  const bool is_shortcut = !transposed && groups == 1 && stride == Indices{2, 2} &&
+                           w[2] * w[3] == 1 && (x_channels | y_channels) % kChannelBlock == 0;
+  if (skips(pass) && !is_shortcut) return false;
   // A stride over a single channel is safe in a depthwise layer, and between contiguous tensors.
   const bool is_depthwise = groups > 1 && x_channels == 1 && y_channels == 1;
   return !is_strided || y_channels > 1 || is_depthwise ||
@@ -56,16 +60,20 @@ bool is_in_envelope(const Pass& pass, const StockLayer& layer) {
 
 bool is_known_wrong(const Pass& pass) {
   const auto& [x, w, y] = pass.layouts;
-  const Indices& dilation = pass.arguments.dilation;
+  const Indices &stride = pass.arguments.stride, &dilation = pass.arguments.dilation;
   const Index groups = pass.arguments.groups;
+  const bool is_half = size_of(pass.number) == 2;
+  // In a half type it misplaces the taps of a single window with a long stride.
+  if (is_half && x.sizes.back() == 1 && stride.back() > 4) return true;
   if (pass.target == pass.arguments.output()) return false;
-  // It writes out of bounds where such a stride meets a few channels.
+  // It writes out of bounds where a stride steps over a few channels.
   if (skips(pass) && w.sizes[1] < kChannelBlock && groups == 1) return true;
-  if (pass.target != Target::kW || groups == 1) return false;
-  // On several threads it mixes up the groups of a dilated layer.
-  if (size_of(pass.number) == 2) return dilation != Indices(dilation.size(), 1);
+  if (pass.target != Target::kW) return false;
+  // In a half type, a dilated layer needs one group of whole pairs of blocks.
+  if (is_half && dilation != Indices(dilation.size(), 1))
+    return groups > 1 || (w.sizes[0] | w.sizes[1]) % (2 * kChannelBlock) != 0;
   // It keeps one sum for each tap of a depthwise layer.
-  return pass.number == Number::kFloat32 && w.sizes[1] == 1 &&
+  return pass.number == Number::kFloat32 && groups > 1 && w.sizes[1] == 1 &&
          elements(x.sizes) / x.sizes[1] > kMostTerms;
 }
 

@@ -9,7 +9,7 @@ namespace tpe {
 // every supported torch before widening this.
 bool is_in_envelope(const Pass& pass, const StockLayer& layer);
 
-// The gradients that stock gets wrong in layers of real models. They stay ours under `enable()`
+// The passes that stock gets wrong even in usual layers. They stay ours under `enable()`
 // too.
 bool is_known_wrong(const Pass& pass);
 
