@@ -182,7 +182,7 @@ def test_a_freed_storage_raises_in_a_call_that_stock_has_made_before():
                 call()
 
 
-def test_allow_winograd_drops_the_choosers_answers():
+def test_allow_winograd_drops_the_selectors_answers():
     tpe.pad(torch.ones(2), (1, 1))
     with tpe.allow_winograd(False):
         assert not shortcuts._plans
