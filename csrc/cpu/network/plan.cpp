@@ -25,6 +25,8 @@ class Buffer {
     return at;
   }
 
+  void keep_until(Index at, Index last_step) { parts_[at].last_step = last_step; }
+
   void free_before(Index step) {
     std::erase_if(parts_, [&](const auto& entry) { return entry.second.last_step < step; });
   }
@@ -61,12 +63,20 @@ NetworkPlan::NetworkPlan(Program given, const Selector& select)
   for (Stage& stage : stages) {
     buffer.free_before(stage.begin);
     const Index last = stage.end - 1, result = program.result_of(last);
-    const bool is_stocks = program.steps[last].kind == Step::kConv && !choices[last];
-    if (!program.steps[last].is_output && !is_stocks)
+    const Step& step = program.steps[last];
+    const bool is_apart = step.is_output || (step.kind == Step::kConv && !choices[last]);
+    const bool keeps_places = step.kind == Step::kMap || step.kind == Step::kGroupNorm ||
+                              step.kind == Step::kLayerNorm;
+    // Writing where it has just read costs a step no further cache misses.
+    if (!is_apart && keeps_places && stage.begin == last && places[step.input] != kApart &&
+        last_reads[step.input] == last && step.scale != step.input) {
+      buffer.keep_until(places[result] = places[step.input], last_reads[result]);
+    } else if (!is_apart) {
       places[result] = buffer.take(program.values[result].bytes(), last_reads[result]);
+    }
     Index rows = 0;
-    for (Index step = stage.begin; step < stage.end; ++step)
-      rows += row_sets(step) * rows_bytes(step);
+    for (Index each = stage.begin; each < stage.end; ++each)
+      rows += row_sets(each) * rows_bytes(each);
     stage.bands_at = buffer.take(2 * stage.threads * stage.band_bytes, last);
     stage.rows_at = buffer.take(rows, last);
   }

@@ -73,7 +73,8 @@ def rewrite(module: GraphModule) -> GraphModule:
 def _drop_queries(graph: Graph) -> None:
     """Dynamo leaves a node for each `x.is_cpu` that it answered, which would count as a use."""
     for node in reversed(graph.nodes):
-        if node.target is getattr and not node.users:
+        is_query = node.target is getattr or writes.name(node) == "_are_functorch_transforms_active"
+        if is_query and not node.users:
             graph.erase_node(node)
 
 
