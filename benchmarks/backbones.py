@@ -1,6 +1,7 @@
 """Five image backbones and a speech encoder, with random weights, each with its input."""
 
 import functools
+import importlib.util
 from collections.abc import Callable
 from unittest import mock
 
@@ -10,11 +11,15 @@ from torch import Tensor, nn
 TIMM = "resnet50", "resnext50_32x4d", "convnext_tiny", "efficientnet_b0", "mobilenetv3_large_100"
 
 
-def _from_timm(name: str) -> tuple[nn.Module, Tensor]:
-    # timm imports torchvision, which describes native operators that load only beside its own build
-    # of torch. The models need none of them.
+# timm brings torchvision, which transformers then imports too. It describes native operators that
+# load only beside its own build of torch, and no model here needs them.
+if importlib.util.find_spec("torchvision"):
     with mock.patch("torch.library.register_fake", lambda name: lambda function: function):
-        import timm
+        importlib.import_module("torchvision")
+
+
+def _from_timm(name: str) -> tuple[nn.Module, Tensor]:
+    import timm
 
     return timm.create_model(name), torch.randn(1, 3, 224, 224)
 

@@ -65,8 +65,8 @@ NetworkPlan::NetworkPlan(Program given, const Selector& select)
     const Index last = stage.end - 1, result = program.result_of(last);
     const Step& step = program.steps[last];
     const bool is_apart = step.is_output || (step.kind == Step::kConv && !choices[last]);
-    const bool keeps_places = step.kind == Step::kMap || step.kind == Step::kGroupNorm ||
-                              step.kind == Step::kLayerNorm;
+    const bool keeps_places =
+        step.kind == Step::kMap || step.kind == Step::kGroupNorm || step.kind == Step::kLayerNorm;
     // Writing where it has just read costs a step no further cache misses.
     if (!is_apart && keeps_places && stage.begin == last && places[step.input] != kApart &&
         last_reads[step.input] == last && step.scale != step.input) {
