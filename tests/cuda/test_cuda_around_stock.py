@@ -1,4 +1,4 @@
-"""Our passes around stock's convolution: on a GPU, or on the host stand-in."""
+"""The epilogue, and our passes around stock's convolution: on a GPU, or on the host stand-in."""
 
 from dataclasses import replace
 
@@ -6,8 +6,11 @@ import cuda_cases
 import oracle
 import pytest
 import torch
+import torch.nn.functional as F
 from cases import CIRCULAR, REFLECT, REPLICATE, SYMMETRIC, ConvCase
-from cuda_cases import NARROW, assert_matches, calls_of, forced, layer, ops, watching
+from cuda_cases import NARROW, assert_matches, calls_of, forced, layer, ops, private, watching
+
+from torch_pad_ext._spec.neighbours import ACTIVATIONS
 
 pytestmark = cuda_cases.needs_kernels
 
@@ -79,3 +82,49 @@ def test_what_stock_cannot_express_is_ours_without_the_tensor_cores(case, expect
     with watching() as ran:
         assert_matches(ops.conv_transpose(*arguments), oracle.conv_transpose(*arguments))
     assert ran == {expected}
+
+
+FOLLOWERS = [
+    *[(name, ()) for name in ("relu", "relu6", "hardswish", "hardsigmoid", "silu", "gelu")],
+    *[("sigmoid", ()), ("tanh", ()), ("leaky_relu", (0.25,)), ("gelu", ("tanh",)), ("elu", (2.0,))],
+]
+
+
+@pytest.mark.parametrize(
+    "algorithm", ["gemm_64x128", "depthwise", "channels_last", "general", "aten"]
+)
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_the_epilogue(algorithm, dtype):
+    groups = 8 if algorithm == "depthwise" else 1
+    for n, (name, numbers) in enumerate(FOLLOWERS):
+        transposed, width = n % 2 == 0, 8 if n % 3 else 7
+        case = layer((2, 8, 3, width), 8 // groups, 3, 1, 1, groups)
+        if algorithm == "aten" and n % 4 == 3:
+            case = replace(case, layouts=("channels_last",) * 3)
+        plain = "conv_transpose" if transposed else "padded_conv"
+        x, w, bias, *rest = map(whole, calls_of(case, dtype)[plain])
+        # Each row is a strided view, and they are float32 or of the input's dtype.
+        rows = (torch.rand(8, 4, device=x.device) + 0.5).to(dtype if n % 2 else None).unbind(1)
+        scale, shift, mean, variance = rows[: 4 if n < 8 else 0] or [None] * 4
+        with forced(algorithm) as ran:
+            activation = ACTIVATIONS[name](*numbers)[:3]
+            norm = scale, shift, mean, variance, 1e-3
+            actual = private.fused_conv(x, w, bias, transposed, *rest, *norm, *activation)
+        assert ran == {algorithm} - {"aten"}
+        expected = torch.from_numpy(getattr(oracle, plain)(x, w, bias, *rest))
+        if scale is not None:
+            wide = [row.cpu().double() for row in (mean, variance, scale, shift)]
+            expected = F.batch_norm(expected, *wide, eps=1e-3)
+        options = {"approximate": numbers[0]} if name == "gelu" and numbers else {}
+        expected = getattr(F, name)(expected, *([] if options else numbers), **options)
+        assert_matches(actual, expected.numpy(), name)
+
+
+def test_an_epilogue_that_our_kernels_lack_is_refused():
+    for case, dtype, message in [
+        (layer((1, 2, 5), 2, 3, 1), torch.float64, "must not be float64"),
+        (layer((0, 2, 5), 2, 3, 1), torch.float32, "may be empty"),
+    ]:
+        x, w, bias, *rest = calls_of(case, dtype)["conv_transpose"]
+        with pytest.raises(RuntimeError, match=message):
+            private.fused_conv(x, w, bias, True, *rest, first=0.0)

@@ -10,6 +10,7 @@ import cuda_cases
 import pytest
 import torch
 import torch.nn.functional as F
+from calls import called
 from cuda_cases import GEMMS, pretending, watching
 from devices import standing_in
 from torch import nn
@@ -238,3 +239,22 @@ def test_our_layers_follow_the_same_rule(gpu, module, ours, prepare):
         )
         gpu.launches = 0
         assert torch.equal(module(x), expected) and gpu.launches == 0
+
+
+@pytest.mark.parametrize("stock", [SLOW, FAST])
+def test_a_frozen_layer_takes_in_its_followers_only_under_tune(gpu, stock):
+    model = nn.Sequential(nn.Conv2d(6, 5, 3), nn.BatchNorm2d(5), nn.SiLU()).eval()
+    model[1].running_mean.normal_(), model[1].running_var.uniform_(0.5, 2)
+    frozen, x = tpe.freeze(model), torch.randn(2, 6, 9, 11)
+    # The pass after stock's convolution uses no shared memory, so the clock takes it for a pad.
+    gpu.pad_milliseconds = stock
+    with standing_in("cuda"), torch.no_grad():
+        expected = model(x)
+        assert torch.equal(frozen(x), expected) and gpu.launches == 0
+        with tpe.tune():
+            frozen(x)
+            with watching() as ran:
+                actual, names = called(frozen, x)
+            assert "fused_conv" not in called(frozen.double(), x.double())[1]
+    assert_same([actual], [expected])
+    assert names == ["fused_conv"] and family(ran) == ({"gemm"} if stock == SLOW else set())

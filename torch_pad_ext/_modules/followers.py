@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .._ops import internals, packed
+from .._ops import cuda, internals, packed
 from .._spec.neighbours import ACTIVATIONS, Activation, Epilogue, Norm, norm_fits
 from .frozen_layers import Frozen
 from .patches import is_patched
@@ -38,13 +38,16 @@ def run(layers: list[Any], input: Any) -> Any:
     waiting = layers[::-1]
     while waiting:
         layer, call = waiting.pop(), None
-        may_fuse = _may_fuse(layer) and isinstance(input, Tensor) and input.is_cpu
+        may_fuse = _may_fuse(layer) and isinstance(input, Tensor)
+        may_fuse = may_fuse and (input.is_cpu or cuda.may_fuse(input))
         if may_fuse and _runs_unchanged(layer) and _peek(waiting) is not None:
             # A computed weight or bias is not in this table.
             parameters = internals.parameters_of(layer)
             weight, bias = parameters.get("weight"), parameters.get("bias", NotImplemented)
-            if packed.takes(input, weight, bias):
+            if packed.is_inference(input, weight, bias):
                 call = layer._call_for(input, weight)
+            if not (call is None or input.is_cpu or cuda.fuses(input, weight, *call)):
+                call = None
         if call is None:
             input = layer(input)
             continue
@@ -123,4 +126,4 @@ def _part(module: Any, input: Tensor, channels: int) -> Activation | Norm | None
     are_plain = all(type(each) in internals.PLAIN_TYPES for each in tensors)
     if not are_plain or internals.is_differentiating(norm[:4]):
         return None
-    return norm if norm_fits(tensors, channels, input.dtype) else None
+    return norm if norm_fits(tensors, channels, input) else None

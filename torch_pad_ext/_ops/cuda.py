@@ -5,7 +5,9 @@ No kernel of ours has earned a default there. So a call that stock can express i
 """
 
 import functools
+import math
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,6 +22,8 @@ from . import internals, settings
 # Stock's mirroring pads index with 32 bits, and spread the batch and the channels over a grid's
 # second and third axes.
 MOST_ELEMENTS, MOST_PLANES = 2**31 - 1, 2**16 - 1
+# Our epilogue indexes with 32 bits too.
+MOST_FUSED = 2**30
 
 _ops = torch.ops._torch_pad_ext
 IS_LOADED = hasattr(_ops, "cuda_obstacle")
@@ -116,3 +120,17 @@ def takes_convolution(input: Tensor, weight: Tensor, geometry: Geometry | Padded
         if not (holds(before <= size) and holds(after <= size)):
             return False
     return True
+
+
+def may_fuse(input: Tensor) -> bool:
+    """Whether a frozen layer may take in its norm and activation. Inductor fuses those itself."""
+    return settings.TUNES.value and not torch.compiler.is_compiling() and has_kernels(input)
+
+
+def fuses(input: Tensor, weight: Tensor, geometry: Any, arguments: Any) -> bool:
+    """The rest of `may_fuse`, with the result of `arguments_for`."""
+    transposed, (size, *_) = arguments
+    channels = weight.shape[1] * geometry.groups if transposed else weight.shape[0]
+    count = input.shape[0] * channels * math.prod(size)
+    fits = input.numel() > 0 and 0 < count <= MOST_FUSED and input.dtype is not torch.float64
+    return fits and takes_convolution(input, weight, geometry)

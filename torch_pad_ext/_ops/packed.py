@@ -26,9 +26,13 @@ def _fake(input: Tensor, weight: Tensor, bias: Any, transposed: bool, *rest: Any
 
 def takes(input: Any, weight: Any, bias: Any) -> bool:
     """Whether `convolve` can make a call. It has no derivative, vmap rule or autocast kernel."""
+    return type(input) in PLAIN_TYPES and input.is_cpu and is_inference(input, weight, bias)
+
+
+def is_inference(input: Any, weight: Any, bias: Any) -> bool:
+    """The part of `takes` that holds on any device."""
     return (
         type(input) in PLAIN_TYPES
-        and input.is_cpu
         and type(weight) in PLAIN_TYPES
         and (bias is None or type(bias) in PLAIN_TYPES)
         and input.dtype in checks.KERNEL_DTYPES

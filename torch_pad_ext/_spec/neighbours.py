@@ -136,9 +136,12 @@ ACTIVATIONS: dict[str, Callable[..., Activation | None]] = {
 }
 
 
-def norm_fits(tensors: list[Tensor], channels: Any, dtype: torch.dtype) -> bool:
-    """Whether these tensors of a `Norm` suit a result with so many channels, of this dtype."""
-    own = tensors[0].dtype
+def norm_fits(tensors: list[Tensor], channels: Any, like: Tensor) -> bool:
+    """Whether these tensors of a `Norm` suit a result with so many channels, and of this kind."""
+    own, dtype, device = tensors[0].dtype, like.dtype, like.device
     if own is not dtype and (own is not torch.float32 or dtype is torch.float64):
         return False
-    return all(each.is_cpu and each.dtype is own and each.shape == (channels,) for each in tensors)
+    return all(
+        each.device == device and each.dtype is own and each.shape == (channels,)
+        for each in tensors
+    )

@@ -1,4 +1,5 @@
-// The epilogue as a pass of its own, after stock's convolution or the general kernel.
+// The epilogue's rows, and the epilogue as a pass of its own, after stock's convolution or the
+// general kernel.
 #include "cuda/conv/epilogue.cuh"
 #include "cuda/conv/volume.h"
 #include "cuda/runtime/launch.cuh"
@@ -25,7 +26,35 @@ __global__ void __launch_bounds__(kThreads, 4)
   writer.put(offset, sums);
 }
 
+__device__ float value_of(const cpu::Row& row, int channel, float otherwise) {
+  if (!row.data) return otherwise;
+  const Index at = channel * row.stride;
+  if (row.number == Number::kFloat32) return static_cast<const float*>(row.data)[at];
+  if (row.number == Number::kFloat64) return static_cast<const double*>(row.data)[at];
+  if (row.number == Number::kBFloat16) return to_sum(static_cast<const BFloat16*>(row.data)[at]);
+  return to_sum(static_cast<const Float16*>(row.data)[at]);
+}
+
+__global__ void __launch_bounds__(kThreads)
+    fold_kernel(const __grid_constant__ cpu::Rows norm, int channels, float* __restrict__ rows) {
+  const int channel = thread_index<int>();
+  if (channel >= channels) return;
+  float scale = value_of(norm.scale, channel, 1);
+  if (norm.variance.data) {
+    scale /= sqrtf(value_of(norm.variance, channel, 1) + static_cast<float>(norm.eps));
+  }
+  rows[channel] = scale;
+  (rows + channels)[channel] = value_of(norm.shift, channel, 0) -
+                               (norm.mean.data ? value_of(norm.mean, channel, 0) * scale : 0);
+}
+
 }  // namespace
+
+void fold_norm(Context& context, const cpu::Rows& norm, Index channels, cpu::Epilogue& epilogue) {
+  auto* const rows = static_cast<float*>(context.workspace(2 * channels * sizeof(float)));
+  launch(context, fold_kernel, threads_for(channels), norm, static_cast<int>(channels), rows);
+  epilogue.scale = rows, epilogue.shift = rows + channels;
+}
 
 void finish_target(Context& context, const ConvPlan& plan, const ConvData& data) {
   const bool to_y = plan.target == Target::kY;

@@ -51,8 +51,8 @@ struct Affine {
 template <class S>
 struct Writer {
   S* target;
-  const S *bias, *residual;
-  const float *scale, *shift;
+  const S* bias;
+  const float *scale, *shift;  // Both or neither.
   int bias_stride;
   Activation::Kind kind;
   float first, second;
@@ -60,15 +60,12 @@ struct Writer {
   Writer(const ConvPlan& plan, const ConvData& data)
       : Writer(plan, data, data.epilogue ? *data.epilogue : cpu::Epilogue{}) {}
 
-  bool can_store_packs() const {
-    constexpr Index kBytes = kStoreWidth * sizeof(S);
-    return is_aligned(target, kBytes) && is_aligned(residual, kBytes);
-  }
+  bool can_store_packs() const { return is_aligned(target, kStoreWidth * sizeof(S)); }
 
   __device__ Affine affine(int channel) const {
     const float added = bias ? to_sum(bias[channel * bias_stride]) : 0;
     if (!scale) return {1, added};
-    return {scale[channel], added * scale[channel] + (shift ? shift[channel] : 0)};
+    return {scale[channel], added * scale[channel] + shift[channel]};
   }
 
   template <int kWidth>
@@ -82,11 +79,6 @@ struct Writer {
   template <int kWidth>
   __device__ void put(int offset, Pack<float, kWidth> sums) const {
     using Stored = Pack<S, kWidth>;
-    if (residual) {
-      const Stored added = *reinterpret_cast<const Stored*>(residual + offset);
-#pragma unroll
-      for (int e = 0; e < kWidth; ++e) sums.at[e] += to_sum(added.at[e]);
-    }
     if (kind != Activation::kLeakyRelu) {
 #pragma unroll
       for (float& sum : sums.at) sum = activated(kind, sum, first, second);
@@ -105,7 +97,6 @@ struct Writer {
   Writer(const ConvPlan& plan, const ConvData& data, const cpu::Epilogue& epilogue)
       : target(static_cast<S*>(plan.target == Target::kY ? data.y : data.x)),
         bias(static_cast<const S*>(data.bias)),
-        residual(static_cast<const S*>(epilogue.residual)),
         scale(static_cast<const float*>(epilogue.scale)),
         shift(static_cast<const float*>(epilogue.shift)),
         bias_stride(plan.bias_stride),

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "cpu/network/rows.h"
 #include "cuda/runtime/context.h"
 #include "plan/conv.h"
 
@@ -37,7 +38,9 @@ Schedule schedule_general(const ConvPlan& plan);
 Schedule schedule_bias(const ConvPlan& plan);
 
 // Takes a dense target through the epilogue, in place. The epilogue is for tensors of fewer than
-// `kMaxCount32` elements that are not float64, and has no snake.
+// `kMaxCount32` elements that are not float64, and has no residual and no snake.
 void finish_target(Context& context, const ConvPlan& plan, const ConvData& data);
+// Gives the epilogue the scale and the shift that make this norm, in the context's workspace.
+void fold_norm(Context& context, const cpu::Rows& norm, Index channels, cpu::Epilogue& epilogue);
 
 }  // namespace tpe::cuda

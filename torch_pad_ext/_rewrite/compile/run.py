@@ -191,7 +191,7 @@ class Run:
         _require(view.has(-1 if call.op is Op.LAYER_NORM else 1, 1), "it is not over the channels")
         _require(call.op is not Op.GROUP_NORM or view.has(0, 0), "it is not for each sample")
         tensors, channels = [*map(example, rows)], view.memory.shape[1]
-        fits = not rows or neighbours.norm_fits(tensors, channels, example(node).dtype)
+        fits = not rows or neighbours.norm_fits(tensors, channels, example(node))
         _require(fits, "its statistics do not match its input")
         step = Step(call.op, view.memory.value, Epilogue(call.norm))
         step.geometry = step.geometry._replace(groups=call.groups)
