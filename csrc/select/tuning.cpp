@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kMostOfOurs = 3;
 constexpr double kReach = 3;
 // The runs after the first stop at this many calls' time in all, or after this many rounds.
-constexpr double kBudgetCalls = 18;
+constexpr double kBudgetCalls = 16;
 constexpr int kRounds = 4;
 // A candidate that is this much behind runs no more. Its first run may also have paid for page
 // faults, or for a kernel that stock compiles.
@@ -67,9 +67,13 @@ Selection tune(const Problem& problem, Candidates candidates, Device& device) {
   double spent = 0, best = HUGE_VAL;
   const auto run = [&](Runner& runner) {
     const double seconds = device.time(*runner.candidate);
-    spent += seconds, runner.seconds = std::min(runner.seconds, seconds);
+    // Stock's first call pays for its setup without tuning too, so that is not counted.
+    const bool is_first_of_stock = runner.candidate->is_stock() && runner.seconds == HUGE_VAL;
+    spent += is_first_of_stock ? 0 : seconds, runner.seconds = std::min(runner.seconds, seconds);
   };
   for (Runner runner : listed) {
+    // Those that are left promise less than the ones that have used up half of the time.
+    if (!runner.candidate->is_stock() && spent > kBudgetCalls / 2 * best) continue;
     run(runner);
     if (runners.empty()) {
       device.keep_as_reference();
