@@ -227,7 +227,10 @@ def suited(algorithm, case):
     if algorithm == "pixel_gemm":
         inputs, outputs = (max(count, 2) for count in channels)
         modes = (0,) * len(case.size)
-        return replace(case, layouts=LAST, modes=modes, in_channels=inputs, out_channels=outputs)
+        # A source of a few channels may lie in planes.
+        x, y = ("contiguous" if n < 4 and case.seed % 2 else LAST[0] for n in (inputs, outputs))
+        layouts = x, LAST[1], y
+        return replace(case, layouts=layouts, modes=modes, in_channels=inputs, out_channels=outputs)
     if algorithm == "matrix_vector":
         size = (*[1] * (len(case.size) - 1), 1 + case.seed % 5)
         return layer(

@@ -180,6 +180,8 @@ constexpr Index kBlockBytes = 144 << 10, kBlockChannels = 256;
 constexpr double kBoxBytes = 256 << 10, kLeastPositions = 200, kMostPositions = 1024;
 // Results are finished while this many bytes of them are in the first-level cache.
 constexpr Index kChunkBytes = 16 << 10, kChunkRows = 24;
+// A source of so few channels, as a picture is, may lie in planes.
+constexpr Index kMostPlanes = 4;
 constexpr double kMostTaps = 1024, kMostDepth = 16384;
 constexpr double kSetupCycles = 3000, kPartCycles = 150, kCallCycles = 40, kPositionCycles = 4;
 constexpr double kPackCycles = 0.2, kRowCycles = 4;  // For each byte, and for each row of a panel.
@@ -198,7 +200,7 @@ constexpr double kLoadCycles = 1.2, kTapCycles = 2;
 
 namespace matrix_vector {
 constexpr Index kMostPositions = 16, kBlockChannels = 48;
-constexpr double kSetupCycles = 500, kWaitCycles = 0.04;  // The second is for a far byte.
+constexpr double kSetupCycles = 500;
 }  // namespace matrix_vector
 
 namespace depthwise_pixels {

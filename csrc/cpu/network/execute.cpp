@@ -21,10 +21,8 @@ Index offset_of(const Value& value, Index sample, Index row) {
 void map_pixels(const Value& value, char* result, const char* source, Index positions,
                 const Epilogue& epilogue) {
   if (result == source && epilogue.is_idle()) return;
-  // Without rows the channels need not be told apart, and short positions fill whole vectors.
-  const bool is_flat = !epilogue.scale && !epilogue.alpha;
-  const Index channels = is_flat ? 1 : value.channels();
-  const Run run{0, positions * value.channels() / channels};
+  const Index channels = value.channels();
+  const Run run{0, positions};
   dtype_kernels(value.number).finish({result, epilogue, &run, 1, channels, 1, channels, source});
 }
 

@@ -115,6 +115,7 @@ struct Gemm {
   bool single_steps = false;  // Every range has length 1.
   // Only with `rows`: where each row of C starts, in place of `c_step`. It then has just n values.
   const Index* c_rows = nullptr;
+  const Epilogue* epilogue = nullptr;  // Only with `c_rows`: the `early` of a `SplitEpilogue`.
 };
 
 // `count` tiles of `width` channels, rounded up to whole vectors, on one or two axes. A tile's
@@ -265,6 +266,7 @@ struct PixelStrip {
   const Tap *lines, *lines_end;
   const TapRun *runs, *runs_end;
   const Index* columns;  // In `source`, or a hole, or the end if only holes follow.
+  Epilogue epilogue;     // The `early` of a `SplitEpilogue`, without a residual.
 };
 
 // to[i] is the sum of weights[t] * from[offsets[t] + i] over the taps. `from` is read in whole

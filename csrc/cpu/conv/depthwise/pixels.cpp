@@ -112,7 +112,11 @@ class Slots {
 class Lines {
  public:
   Lines(const Blocking& blocking, const ConvData& data)
-      : blocking_(blocking), plan_(blocking.plan), data_(data), strips_(blocking.along) {}
+      : blocking_(blocking),
+        plan_(blocking.plan),
+        data_(data),
+        strips_(blocking.along),
+        epilogue_(data.epilogue, false) {}
 
   void set_most_taps(Index taps) { most_taps_ = taps, first_ = -1; }
 
@@ -131,6 +135,7 @@ class Lines {
     job.slots = blocking_.slots, job.line_taps = along.axis.kernel;
     job.lines = taps_.data(), job.lines_end = taps_.data() + taps_.size();
     job.columns = strips_.columns.data();
+    job.epilogue = epilogue_.early.moved(0, channel * sum_size(plan_.number));
     const DtypeKernels& kernels = dtype_kernels(plan_.number);
     for (const Strips::Strip& strip : strips_.strips) {
       job.own = own + (row + strip.first * stride + channel) * size, job.count = strip.count;
@@ -138,9 +143,9 @@ class Lines {
       job.runs_end = strips_.runs.data() + strip.runs_end;
       (plan_.target == Target::kW ? kernels.strip_to_weights : kernels.strip_to_results)(job);
     }
-    if (!data_.epilogue) return;
+    if (epilogue_.late.is_idle()) return;
     const Run run{row + first * stride, end - first};
-    finish_pixels(*data_.epilogue, plan_.number, own, &run, 1, stride, channel, job.channels);
+    finish_pixels(epilogue_.late, plan_.number, own, &run, 1, stride, channel, job.channels);
   }
 
  private:
@@ -172,6 +177,7 @@ class Lines {
   const ConvPlan& plan_;
   const ConvData& data_;
   Strips strips_;
+  const SplitEpilogue epilogue_;
   std::vector<Tap> taps_, grown_;
   Index first_ = -1, most_taps_ = blocking_.along.most_taps;
 };

@@ -13,6 +13,7 @@ struct Panels {
       : to_y(plan.target == Target::kY),
         sources(to_y ? plan.in_channels : plan.out_channels),
         results(to_y ? plan.out_channels : plan.in_channels),
+        channel_stride(to_y ? plan.x_channel_stride : plan.y_channel_stride),
         taps(plan.total(&ConvAxis::kernel)),
         lanes(lanes_of(plan.number)),
         vectors(ceil_div(results, lanes)),
@@ -35,7 +36,7 @@ struct Panels {
   Index step() const { return ceil_div(sources, slice) * slice_size(); }  // Between panels.
 
   bool to_y;
-  Index sources, results, taps, lanes, vectors, count, width, size, slice, blocks;
+  Index sources, results, channel_stride, taps, lanes, vectors, count, width, size, slice, blocks;
 };
 
 class PanelReader {

@@ -91,6 +91,12 @@ class Parts {
     }
     for_each_index(plan_.rank, taps.data(), tap_source_step.data(), tap_step.data(), 0, tap,
                    [&](Index from, Index weight) {
+                     if (panels_.channel_stride != 1) {
+                       for (Index c = 0; c < channels_; ++c) {
+                         part.ranges.push_back({from + c * panels_.channel_stride, weight + c, 1});
+                       }
+                       return;
+                     }
                      KRange* last = part.ranges.empty() ? nullptr : &part.ranges.back();
                      if (last && channels_ == panels_.sources && last->a + last->length == from &&
                          last->b + last->length == weight) {

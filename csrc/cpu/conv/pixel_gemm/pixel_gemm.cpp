@@ -1,4 +1,5 @@
-// `pixel_gemm`: a dense layer whose tensors are both channels-last, towards x or y.
+// `pixel_gemm`: a dense layer whose tensors are both channels-last, towards x or y. A source of
+// a few channels, too few to be cut into slices, may have any layout.
 //
 //   result[position, :] = bias + sum over the live taps t of  source[position(t), :] * w[t, :, :]
 //
@@ -52,6 +53,7 @@ class Worker {
         panels_(job.blocking.panels),
         boxes_(job.tiling.count()),
         parts_(plan_, panels_),
+        epilogue_(job.data.epilogue, true),
         // With one box, each slice is used once, so all take the same memory.
         own_step_(boxes_ > 1 ? panels_.step() : panels_.slice_size()),
         own_(job.packed ? 0 : ceil_div(panels_.count, panels_.blocks) * own_step_),
@@ -108,7 +110,8 @@ class Worker {
     }
     Gemm<T> gemm{};
     gemm.a = static_cast<const T*>(panels_.to_y ? job_.data.x : job_.data.y) +
-             group_ * panels_.sources + source;
+             (group_ * panels_.sources + source) * panels_.channel_stride;
+    gemm.single_steps = panels_.channel_stride != 1;
     gemm.ranges = part.ranges.data(), gemm.count = part.ranges.size();
     gemm.b_step = panels_.width, gemm.add = source > 0, gemm.ahead = &ahead_;
     const Index first = group_ * panels_.results + panels_.first_column(first_);
@@ -118,17 +121,24 @@ class Worker {
     for (Index row = 0; row < rows; row += gemm.m) {
       gemm.m = 2 * (rows - row) < 3 * chunk ? rows - row : chunk;
       gemm.rows = &part.sources[row], gemm.c_rows = &part.results[row], gemm.b = weights;
+      // With no weights to wait for, it is the next results' turn.
+      if (ahead_.next >= ahead_.end && row + gemm.m < rows && columns == part.step) {
+        ahead_ = Prefetch(result_ + part.results[row + gemm.m], chunk * columns * sizeof(T),
+                          tile_steps(gemm.m, columns, panels_.taps * panels_.slice, plan_.number));
+      }
       for (Index panel = first_, channel = first; panel < end_; ++panel, channel += gemm.n) {
         gemm.n = panels_.columns(panel), gemm.c = result_ + channel;
         gemm.column_bias = job_.data.bias && source == 0 ? &job_.bias[channel] : nullptr;
+        const Epilogue early = epilogue_.early.moved(channel * sizeof(T), channel * sizeof(T));
+        gemm.epilogue = is_last && job_.data.epilogue ? &early : nullptr;
         math_kernels<T>().gemm(gemm);
         gemm.b += job_.packed ? panels_.step() : own_step_;
       }
-      if (!is_last || !job_.data.epilogue) continue;
+      if (!is_last || epilogue_.late.is_idle()) continue;
       runs_.clear();
       for (Index i = 0; i < gemm.m; ++i) extend_runs(runs_, gemm.c_rows[i], 1, part.step);
-      finish_pixels(*job_.data.epilogue, plan_.number, result_, runs_.data(), runs_.size(),
-                    part.step, first, columns);
+      finish_pixels(epilogue_.late, plan_.number, result_, runs_.data(), runs_.size(), part.step,
+                    first, columns);
     }
   }
 
@@ -137,6 +147,7 @@ class Worker {
   const Panels& panels_;
   const Index boxes_;
   Parts parts_;
+  const SplitEpilogue epilogue_;
   const Index own_step_;
   Scratch<T> own_;
   T* const result_;
@@ -189,8 +200,7 @@ bool applies(const ConvPlan& plan) {
   }
   return plan.target != Target::kW && size_of(plan.number) == sum_size(plan.number) &&
          plan.input_slope == 1 && (to_y ? plan.y_channel_stride : plan.x_channel_stride) == 1 &&
-         ((to_y ? plan.x_channel_stride : plan.y_channel_stride) == 1 ||
-          sources * plan.groups == 1) &&
+         ((to_y ? plan.x_channel_stride : plan.y_channel_stride) == 1 || sources <= kMostPlanes) &&
          std::max(taps, phases) <= kMostTaps && taps * sources <= kMostDepth;
 }
 
@@ -211,12 +221,13 @@ double estimate(const Blocking& blocking, bool packed) {
   const double taps = live_pairs(plan) / results;
   const ConvAxis& last = plan.axes[plan.rank - 1];
   const bool joins = !panels.to_y && last.dilation == 1 && last.y_stride == panels.slice;
+  const double ranges =
+      panels.channel_stride != 1 ? taps * panels.sources / 4 : taps / (joins ? last.kernel : 1);
   // A part loads its weights from the second-level cache, however few its positions.
   const double each_part =
-      slices *
-          (gemm_cycles(plan.number, results / parts, panels.results, taps * panels.sources / slices,
-                       taps / (joins ? last.kernel : 1), machine::gemm::kIndirectRows) +
-           panels.count * kCallCycles) +
+      slices * (gemm_cycles(plan.number, results / parts, panels.results,
+                            taps * panels.sources / slices, ranges, machine::gemm::kIndirectRows) +
+                panels.count * kCallCycles) +
       taps * panels.sources * panels.vectors;
   const double bytes = blocking.weight_bytes();
   const double passes = bytes > kNearWeightBytes ? kStreamWait : 0;

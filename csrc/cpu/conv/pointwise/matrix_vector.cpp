@@ -33,7 +33,10 @@ bool run(const ConvPlan& plan, double cycles, const ConvData& data) {
     if (!data.epilogue) return;
     finish_pixels(*data.epilogue, plan.number, x, &positions, 1, axis.x_stride, first, count);
   };
-  parallel(ceil_div(plan.in_channels, kBlockChannels), threads_for(cycles), multiply);
+  // In a whole model the weight comes from far away, and each core fetches at its own rate.
+  const double bytes = sizeof(T) * plan.in_channels * plan.out_channels;
+  const Index threads = threads_for(std::max(cycles, 2 * machine::kFarByteCycles * bytes));
+  parallel(ceil_div(plan.in_channels, kBlockChannels), threads, multiply);
   return true;
 }
 
@@ -47,10 +50,8 @@ std::optional<Schedule> schedule_matrix_vector(const Request& request) {
       plan.x_channel_stride != 1 || plan.y_channel_stride != 1 || plan.w_out_stride != 1) {
     return {};
   }
-  const double bytes = 1.0 * size_of(plan.number) * plan.in_channels * plan.out_channels;
   const double cycles =
-      kSetupCycles + dots_cycles(plan.number, positions, plan.in_channels, plan.out_channels, 1) +
-      (bytes > machine::pixel_gemm::kNearWeightBytes) * bytes * kWaitCycles;
+      kSetupCycles + dots_cycles(plan.number, positions, plan.in_channels, plan.out_channels, 1);
   return Schedule{cycles, 0, 0, [plan, cycles](const ConvData& data) {
                     return plan.number == Number::kFloat64 ? run<double>(plan, cycles, data)
                                                            : run<float>(plan, cycles, data);

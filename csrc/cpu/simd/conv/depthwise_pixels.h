@@ -2,7 +2,7 @@
 // registers, and each column of the source is loaded once for all the taps of a run.
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/conv/activate.h"
 
 namespace tpe::cpu::TPE_ISA {
 
@@ -37,6 +37,7 @@ class Strip {
     }
     for (const TapRun* run = job_.runs; run != job_.runs_end; ++run) add_run(own, *run, weights);
     if constexpr (kToWeights) return;
+    finish(own);
     TPE_UNROLL
     for (int p = 0; p < kLength; ++p, at += step) {
       if (p < count) is_short() ? store_part(at, own[p], lanes_) : store(at, own[p]);
@@ -44,8 +45,24 @@ class Strip {
   }
 
   TPE_INLINE bool is_short() const { return kGeneral && lanes_ < kWidth; }
-  TPE_INLINE Vec<T> read(const S* from) const {
+  template <class Stored>
+  TPE_INLINE Vec<T> read(const Stored* from) const {
     return is_short() ? load_part(from, lanes_) : load(from);
+  }
+
+  TPE_INLINE void finish(Values& own) const {
+    const Epilogue& epilogue = job_.epilogue;
+    if (epilogue.scale) {
+      const auto row = [&](const void* values) { return static_cast<const T*>(values) + c_; };
+      const Vec<T> scale = read(row(epilogue.scale));
+      const Vec<T> shift = epilogue.shift ? read(row(epilogue.shift)) : -Vec<T>{};
+      TPE_UNROLL
+      for (int p = 0; p < kLength; ++p) own[p] = own[p] * scale + shift;
+    }
+    if (epilogue.activation.is_idle()) return;
+    const T low = epilogue.activation.first, high = epilogue.activation.second;
+    TPE_UNROLL
+    for (int p = 0; p < kLength; ++p) own[p] = clamped<T>(own[p], low, high);
   }
 
   template <int kTaps = 1>

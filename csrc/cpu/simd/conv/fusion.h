@@ -72,10 +72,14 @@ void finish_kind(const Finishing& given) {
   const S* const from = static_cast<const S*>(job.source);
   const Run* const end = job.runs + job.count;
   if (job.channel_stride == 1 && job.channels > 1) {
+    // Without rows the channels need not be told apart, so positions that touch are one stretch.
+    const bool is_flat =
+        job.position_stride == job.channels && !job.epilogue.scale && !job.epilogue.alpha;
     for (const Run* run = job.runs; run != end; ++run) {
-      for (Index i = 0; i < run->count; ++i) {
+      const Index piece = is_flat ? run->count : 1;
+      for (Index i = 0; i < run->count; i += piece) {
         finisher.template elements<true>(to, from, run->tensor + i * job.position_stride, 0,
-                                         job.channels);
+                                         piece * job.channels);
       }
     }
     return;

@@ -1,7 +1,7 @@
 // The register-tiled product behind every convolution algorithm.
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/conv/activate.h"
 
 namespace tpe::cpu::TPE_ISA {
 
@@ -70,22 +70,51 @@ struct Tile {
     }
   }
 
-  // The last vector has `lanes` values.
-  template <bool kAdd>
-  static TPE_INLINE void scatter(Vec<T> (&sums)[kRows][kVectors], T* c, const Index* rows,
-                                 Index lanes) {
-    constexpr int kLast = kVectors - 1;
+  // Vector v of a row, whose last vector has `lanes` values.
+  static TPE_INLINE Vec<T> read(const void* row, Index at, int v, Index lanes) {
+    const T* const from = static_cast<const T*>(row) + at + v * kWidth;
+    return v + 1 < kVectors || lanes >= kWidth ? load(from) : load_part(from, lanes);
+  }
+
+  // The end of a tile with `c_rows`.
+  static TPE_INLINE void scatter(Vec<T> (&sums)[kRows][kVectors], const Gemm<T>& p, Index m,
+                                 Index n) {
+    const Index *const rows = p.c_rows + m, lanes = p.n - n - (kVectors - 1) * kWidth;
+    const Epilogue* const epilogue = p.epilogue;
+    // C's old values are added before the scale, and the residual after it.
+    for (const void* addend = p.add ? p.c : nullptr; const bool is_first : {true, false}) {
+      TPE_UNROLL
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        if (!addend) break;
+        sums[i / kVectors][i % kVectors] +=
+            read(addend, rows[i / kVectors] + n, i % kVectors, lanes);
+      }
+      if (!is_first || !epilogue) break;
+      addend = epilogue->residual;
+      if (!epilogue->scale) continue;
+      TPE_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Vec<T> scale = read(epilogue->scale, n, v, lanes);
+        const Vec<T> shift = epilogue->shift ? read(epilogue->shift, n, v, lanes) : -Vec<T>{};
+        TPE_UNROLL
+        for (int r = 0; r < kRows; ++r) sums[r][v] = sums[r][v] * scale + shift;
+      }
+    }
+    if (epilogue && !epilogue->activation.is_idle()) {
+      const T low = epilogue->activation.first, high = epilogue->activation.second;
+      TPE_UNROLL
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        sums[i / kVectors][i % kVectors] = clamped<T>(sums[i / kVectors][i % kVectors], low, high);
+      }
+    }
+    T* const c = p.c + n;
     TPE_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      T* to = c + rows[r];
+      T* const row = c + rows[r];
       TPE_UNROLL
-      for (int v = 0; v < kLast; ++v, to += kWidth) {
-        store(to, kAdd ? sums[r][v] + load(to) : sums[r][v]);
-      }
-      if (lanes >= kWidth) {
-        store(to, kAdd ? sums[r][kLast] + load(to) : sums[r][kLast]);
-      } else {
-        store_part(to, kAdd ? sums[r][kLast] + load_part(to, lanes) : sums[r][kLast], lanes);
+      for (int v = 0; v < kVectors; ++v) {
+        v + 1 < kVectors || lanes >= kWidth ? store(row + v * kWidth, sums[r][v])
+                                            : store_part(row + v * kWidth, sums[r][v], lanes);
       }
     }
   }
@@ -125,9 +154,7 @@ struct Tile {
         }
       }
       if (kOperand == Operand::kRows && p.c_rows) {
-        const Index lanes = p.n - n - (kVectors - 1) * kWidth;
-        p.add ? scatter<true>(sums, p.c + n, p.c_rows + m, lanes)
-              : scatter<false>(sums, p.c + n, p.c_rows + m, lanes);
+        scatter(sums, p, m, n);
         continue;
       }
       T* const c = p.c + m * p.c_step + n;
