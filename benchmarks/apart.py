@@ -20,7 +20,7 @@ import torch
 from . import networks, routes
 
 
-def _resident(field: str) -> int:
+def resident(field: str) -> int:
     """The bytes of a field of the process's status, after the heap has returned its free pages."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
@@ -30,15 +30,15 @@ def _resident(field: str) -> int:
 
 def _peak(contender: str, name: str, batch: int | None) -> int:
     model, input = networks.build(name, batch)
-    libraries = _resident("VmRSS") - sum(each.nbytes for each in model.state_dict().values())
+    libraries = resident("VmRSS") - sum(each.nbytes for each in model.state_dict().values())
     call = routes.prepare(contender, name, model, input)
     del model
     with routes.setting(contender):
         call()
-        _resident("VmRSS")
+        resident("VmRSS")
         Path("/proc/self/clear_refs").write_text("5")  # The peak starts again.
         call()
-    return _resident("VmHWM") - libraries
+    return resident("VmHWM") - libraries
 
 
 def _first_calls(contender: str, name: str, batch: int | None, cache: str) -> float:
