@@ -274,7 +274,7 @@ class Builder:
         return block
 
 
-def change_later(model, seed):
+def change_later(model, seed, writes_weights):
     """Does to a finished model what users do. Returns hooks' handles, to be removed."""
     pick = random.Random(seed)
     modules = dict(model.named_modules())
@@ -295,6 +295,8 @@ def change_later(model, seed):
             handles.append(module.register_forward_hook(shift_output))
         elif getattr(module, "running_var", None) is not None:
             module.train() if kind == 1 else module.running_var.mul_(2)
+        elif kind == 1 and writes_weights and hasattr(module, "groups"):
+            module.weight.data[1, 0] += 0.5
         elif isinstance(module, nn.LeakyReLU):
             module.negative_slope = 0.5
         elif getattr(module, "bias", None) is not None:
@@ -309,14 +311,14 @@ def change_later(model, seed):
     return handles
 
 
-def outputs(model, x, seed):
+def outputs(model, tree, seed):
     """The result of every submodule, and then the model's after some changes."""
-    results = {}
+    results, x = {}, tree.input
     with torch.no_grad():
         for name, module in model.named_modules():
             if "parametrizations" not in name:
                 results[name or "the model"] = module(x.clone())
-        handles = change_later(model, seed)
+        handles = change_later(model, seed, writes_weights=not tree.computed)
         try:
             results["the changed model"] = model(x.clone())
         finally:
@@ -337,6 +339,7 @@ def frozen(model):
     result = tpe.freeze(model)
     assert model.training, "the original was put in eval mode"
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert result.state_dict().keys() == before.keys(), "a key was renamed"
     spoil(model)
     return result
 
@@ -380,11 +383,11 @@ def faults(seed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tree = Builder(seed)
-        expected = outputs(evaluated(tree.model), tree.input, seed)
+        expected = outputs(evaluated(tree.model), tree, seed)
         tolerance = 1e-3 if tree.dtype is torch.float32 else 1e-9
         for name, rewrite in rewrites(tree):
             try:
-                actual = outputs(rewrite(Builder(seed).model), tree.input, seed)
+                actual = outputs(rewrite(Builder(seed).model), tree, seed)
                 torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
             except Exception as error:
                 yield f"seed {seed}, {name}: {type(error).__name__}: {' '.join(str(error).split())}"

@@ -43,7 +43,8 @@ def run(layers: list[Any], input: Any) -> Any:
         if may_fuse and _runs_unchanged(layer) and _peek(waiting) is not None:
             # A computed weight or bias is not in this table.
             parameters = internals.parameters_of(layer)
-            weight, bias = parameters.get("weight"), parameters.get("bias", NotImplemented)
+            weight: Any = parameters.get("weight")
+            bias = parameters.get("bias", NotImplemented)
             if packed.is_inference(input, weight, bias):
                 call = layer._call_for(input, weight)
             if not (call is None or input.is_cpu or cuda.fuses(input, weight, *call)):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._functional.conv import resolve_layer
 from .._ops import internals, packed, route, watching
 from .._spec.geometry import Geometry, PaddedGeometry
 from .._spec.neighbours import Epilogue
@@ -110,6 +111,13 @@ class FrozenPlain(Frozen):
     def _shortcut(self, input: Any, weight: Tensor, bias: Tensor | None) -> Tensor | None:
         if not packed.takes(input, weight, bias):
             return super()._shortcut(input, weight, bias)  # type: ignore[misc]
+        layer: Any = self
+        is_usual = torch.compiler.is_compiling() and input.dim() == weight.dim() < 5
+        if is_usual and layer.padding_mode == "zeros":
+            # Each method that Dynamo sees a layer use is one more guard before every call.
+            attributes = layer.stride, layer.padding, layer.dilation, layer.groups
+            arguments = arguments_for(input, weight, resolve_layer(weight, *attributes, "zeros"))
+            return packed.convolve(input, weight, bias, arguments)
         call = self._call_for(input, weight)
         return None if call is None else self._fused(input, weight, bias, call)
 

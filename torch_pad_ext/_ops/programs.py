@@ -141,7 +141,8 @@ def shapes(steps: list[Step]) -> Iterator[tuple[Step, list[Any], list[Any]]]:
 
 @torch.library.register_fake(run_program)
 def _fake(tensors: list[Tensor], code: list[int], numbers: list[float]) -> list[Tensor]:
-    outputs, like = [], {}
+    outputs = []
+    like: dict[Step, Tensor] = {}  # The given tensor whose dtype each result has.
     for step, _, shape in shapes(decode(tensors, code, numbers)):
         like[step] = like[step.input] if isinstance(step.input, Step) else step.input
         if step.is_output:

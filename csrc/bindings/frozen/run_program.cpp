@@ -248,7 +248,7 @@ Tensors run_program(const Tensors& tensors, const Indices& code,
 
 void force_bands(int64_t rows) { cpu::forced_band_rows = rows; }
 
-// The steps of each of its stages, for the tests and the benchmarks.
+// For tests: the number of steps in each stage.
 Indices stages_of(const Tensors& tensors, const Indices& code, const std::vector<double>& numbers) {
   key_of(tensors, code, numbers);
   std::vector<Packing> packings;

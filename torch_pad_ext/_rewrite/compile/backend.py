@@ -46,11 +46,11 @@ def backend(
 
 
 def _is_all_ours(graph: Graph) -> bool:
-    """Whether it holds programs and views alone, so that Inductor would only add to their cost."""
+    """Whether it holds only our calls and views, so that Inductor would only add to their cost."""
     if not graph.find_nodes(op="call_function", target=programs.run_program):
         return False
     calls = [node for node in graph.nodes if node.op.startswith("call")]
-    rest = [node for node in calls if node.target is not programs.run_program]
+    rest = [node for node in calls if node.target is not programs.run_program and not is_ours(node)]
     free = *operations.VIEWS, "reshape", "flatten", "contiguous", "to"
     return all(runs.is_size_query(node) or writes.name(node) in free for node in rest)
 
