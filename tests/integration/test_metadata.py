@@ -34,6 +34,10 @@ class Noted(Tensor):
         return result
 
 
+class Bare(Tensor):
+    pass
+
+
 class Unwrapping(Tensor):
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
@@ -78,7 +82,7 @@ def network():
     ).eval()
 
 
-@pytest.mark.parametrize("kind", [Noted, Unwrapping, Binarised])
+@pytest.mark.parametrize("kind", [Bare, Noted, Unwrapping, Binarised])
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_subclass_gets_stocks_result_from_our_kernels(route, kind, device):
     stock, x = network().to(device), torch.randn(2, 4, 6, 7, device=device).as_subclass(kind)
@@ -90,13 +94,15 @@ def test_a_subclass_gets_stocks_result_from_our_kernels(route, kind, device):
     assert type(actual) is kind
     assert getattr(actual, "notes", None) == getattr(expected, "notes", None)
     assert_close(actual.as_subclass(Tensor), expected.as_subclass(Tensor))
-    assert len(names) == 5 and all("torch_pad_ext" in name for name in names), names
+    assert len(names) == (4 if kind is Bare else 5), names  # Only it lets a layer's pad be fused.
+    assert all("torch_pad_ext" in name for name in names), names
 
 
-def test_a_subclass_trains_on_our_kernels(device):
+@pytest.mark.parametrize("kind", [Bare, Noted])
+def test_a_subclass_trains_on_our_kernels(kind, device):
     stock, x = network().to(device), torch.randn(2, 4, 6, 7, device=device, requires_grad=True)
     ours = ROUTES["convert"](stock)
-    loss = ours(x.as_subclass(Noted)).square().mean()
+    loss = ours(x.as_subclass(kind)).square().mean()
     with Operators() as names:
         actual = torch.autograd.grad(loss, [x, *ours.parameters()])
     expected = torch.autograd.grad(stock(x).square().mean(), [x, *stock.parameters()])

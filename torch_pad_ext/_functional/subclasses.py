@@ -3,6 +3,8 @@
 Such a subclass knows only stock's functions, and may do anything with them. So it is shown stock's
 call. If it passes that call on, as one that only carries metadata does, our function answers in
 stock's place, and the subclass wraps the result as it would have wrapped stock's.
+
+A subclass that is known to do nothing else need not see each call, so layers fuse beneath it.
 """
 
 from collections.abc import Callable
@@ -18,6 +20,8 @@ Function = Callable[..., Tensor]
 # Our function for each of stock's, which takes the same arguments. Each module adds its own.
 NAMESAKES: dict[Function, Function] = {}
 _QUERIES = {"__get__", "dim", "numel", "size", "stride", "is_complex", "is_floating_point"}
+# The modules of the `__torch_function__`s that pass each call on, and copy the input's metadata.
+_CARRIERS = Tensor.__torch_function__.__module__, "monai.data.meta_tensor"
 
 
 def are_among(*operands: Any) -> bool:
@@ -47,8 +51,27 @@ def beneath(function: Function, arguments: Any, weight: Any = None, own: Any = N
     """
     if internals.is_capturing():
         return function(*arguments)
+    input, *rest = arguments
+    if only_carries(input) and not are_among(*rest):
+        return carried(lambda input: function(input, *rest), input)
     with _OursBeneath(weight, own):
         return function(*arguments)
+
+
+def only_carries(input: Any) -> bool:
+    """Whether it is of a subclass that wraps every result alike, in an eager call."""
+    if not are_among(input) or internals.is_capturing():
+        return False
+    return getattr(type(input).__torch_function__, "__module__", None) in _CARRIERS
+
+
+def carried(function: Function, input: Tensor) -> Tensor:
+    """`function` of the plain tensor, wrapped by a subclass that `only_carries`."""
+
+    def on_plain(input: Tensor) -> Tensor:
+        return function(input.as_subclass(Tensor))
+
+    return input.__torch_function__(on_plain, (type(input),), (input,))
 
 
 def _plain(value: Any) -> Any:

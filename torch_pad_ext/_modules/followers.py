@@ -4,10 +4,12 @@ Those are a BatchNorm and then an activation. They may stand in sequences of the
 modules that do nothing. No hook is on any of them, so nothing can see the tensors between.
 """
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
+from .._functional import subclasses
 from .._ops import cuda, internals, packed
 from .._spec.neighbours import ACTIVATIONS, Activation, Epilogue, Norm, norm_fits
 from .frozen_layers import Frozen
@@ -37,28 +39,41 @@ _IDLE = nn.Identity, nn.Dropout
 def run(layers: list[Any], input: Any) -> Any:
     waiting = layers[::-1]
     while waiting:
-        layer, call = waiting.pop(), None
+        layer = waiting.pop()
         may_fuse = _may_fuse(layer) and isinstance(input, Tensor)
         may_fuse = may_fuse and (input.is_cpu or cuda.may_fuse(input))
-        if may_fuse and _runs_unchanged(layer) and _peek(waiting) is not None:
-            # A computed weight or bias is not in this table.
-            parameters = internals.parameters_of(layer)
-            weight: Any = parameters.get("weight")
-            bias = parameters.get("bias", NotImplemented)
-            if packed.is_inference(input, weight, bias):
-                call = layer._call_for(input, weight)
-            if not (call is None or input.is_cpu or cuda.fuses(input, weight, *call)):
-                call = None
-        if call is None:
+        if not (may_fuse and _runs_unchanged(layer) and _peek(waiting) is not None):
             input = layer(input)
-            continue
-        channels = weight.shape[1] * call.geometry.groups if layer.transposed else weight.shape[0]
-        epilogue = Epilogue()
-        while (part := _part(_peek(waiting), input, channels)) and (longer := epilogue.then(part)):
-            epilogue = longer
-            waiting.pop()
-        input = layer._fused(input, weight, bias, call, epilogue)
+        elif subclasses.only_carries(input) and _has_plain_operands(layer):
+            input = subclasses.carried(partial(_with_followers, layer, waiting), input)
+        else:
+            input = _with_followers(layer, waiting, input)
     return input
+
+
+def _operands(layer: Any) -> tuple[Any, Any]:
+    """A computed weight or bias is not in this table."""
+    parameters = internals.parameters_of(layer)
+    return parameters.get("weight"), parameters.get("bias", NotImplemented)
+
+
+def _has_plain_operands(layer: Any) -> bool:
+    weight, bias = _operands(layer)
+    return weight is not None and internals.is_real(weight) and internals.is_real(bias)
+
+
+def _with_followers(layer: Any, waiting: list[Any], input: Any) -> Any:
+    """Takes from `waiting` those that it runs."""
+    weight, bias = _operands(layer)
+    call = layer._call_for(input, weight) if packed.is_inference(input, weight, bias) else None
+    if call is None or not (input.is_cpu or cuda.fuses(input, weight, *call)):
+        return layer(input)
+    channels = weight.shape[1] * call.geometry.groups if layer.transposed else weight.shape[0]
+    epilogue = Epilogue()
+    while (part := _part(_peek(waiting), input, channels)) and (longer := epilogue.then(part)):
+        epilogue = longer
+        waiting.pop()
+    return layer._fused(input, weight, bias, call, epilogue)
 
 
 def has_any(layers: list[Any]) -> bool:
