@@ -47,6 +47,7 @@ from ._modules.pad import (
 from ._modules.reshape import Reshape
 from ._ops.settings import allow_winograd, tune
 from ._rewrite import enable as _enable
+from ._rewrite.aoti import aoti_configs
 from ._rewrite.convert import convert, revert
 from ._rewrite.enable import disable, enable, is_enabled
 from ._rewrite.explain import explain
@@ -89,6 +90,7 @@ __all__ = [
     "ZeroPad2d",
     "ZeroPad3d",
     "allow_winograd",
+    "aoti_configs",
     "conv",
     "conv1d",
     "conv2d",

@@ -98,3 +98,45 @@ def test_aot_inductor_runs_without_the_library(tmp_path):
     torch._inductor.aoti_compile_and_package(program, package_path=package)
     torch.save([(x, model(x)) for x in (image(*size) for size in SIZES)], samples)
     subprocess.run([sys.executable, "-c", WITHOUT_THE_LIBRARY, package, samples], check=True)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv2d(2, 32, 3, padding=1, padding_mode="reflect")
+        self.body = nn.Sequential(
+            nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(True)
+        )
+        self.up = tpe.ConvTranspose2d(32, 2, 4, 2, 1)
+
+    def forward(self, x):
+        x = self.first(x)
+        return self.up(x + self.body(x))
+
+
+def calls_of(function, x):
+    with torch.profiler.profile() as profile:
+        function(x)
+    return {event.name for event in profile.events()}
+
+
+def test_a_package_holds_our_operators_when_asked(tmp_path):
+    model = Block().eval()
+    program = export(model, (image(*SIZES[0]),), dynamic_shapes=DYNAMIC)
+    path = torch._inductor.aoti_compile_and_package(
+        program, package_path=str(tmp_path / "model.pt2"), inductor_configs=tpe.aoti_configs()
+    )
+    package, x = torch._inductor.aoti_load_package(path), image(2, 24, 24)
+    assert "torch_pad_ext" not in str(program.graph)
+    assert_same_at_all_sizes(package, model)
+    assert "_torch_pad_ext::run_program" in calls_of(package, x)
+
+
+def test_the_cpp_wrapper_calls_our_operators():
+    model, x = Block().eval(), image(2, 24, 24)
+    frozen = tpe.freeze(model)
+    torch.compiler.reset()
+    options = {"cpp_wrapper": True}
+    compiled = torch.compile(lambda x: frozen(x).cos(), backend="torch_pad_ext", options=options)
+    torch.testing.assert_close(compiled(x), model(x).cos())
+    assert "_torch_pad_ext::run_program" in calls_of(compiled, x)

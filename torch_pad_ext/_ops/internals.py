@@ -117,6 +117,16 @@ def is_recording() -> bool:
     return _compiler._is_exporting_flag or (not _is_dynamo_compiling() and _is_tracing())
 
 
+@contextmanager
+def not_exporting() -> Iterator[None]:
+    """AOTInductor counts as an export while it compiles, but its graph may hold our operators."""
+    before, _compiler._is_exporting_flag = _compiler._is_exporting_flag, False
+    try:
+        yield
+    finally:
+        _compiler._is_exporting_flag = before
+
+
 def is_capturing() -> bool:
     """Whether a graph is being recorded, by those or by `torch.compile`."""
     return _is_dynamo_compiling() or _compiler._is_exporting_flag or _is_tracing()
@@ -313,11 +323,15 @@ def schema(op: Operator) -> torch.FunctionSchema:
 
 
 def inductor(
-    mode: str | None, options: dict[str, Any] | None, guard: Callable[[Any], Any]
+    mode: str | None,
+    options: dict[str, Any] | None,
+    guard: Callable[[Any], Any],
+    for_cpp_wrapper: Callable[[torch.fx.GraphModule], None],
 ) -> Callable[..., Any] | None:
     """The backend that `torch.compile` makes of these arguments, with `guard` on its loop splits.
 
-    It is None if a name is missing. These are looked up late, since they import Inductor.
+    A graph that gets a C++ wrapper goes through `for_cpp_wrapper` first. The result is None if a
+    name is missing. These are looked up late, since they import Inductor.
     """
     from unittest import mock
 
@@ -325,7 +339,8 @@ def inductor(
     compile_fx = find("torch._inductor.compile_fx:compile_fx")
     compile_graph = find("torch._inductor.compile_fx:compile_fx_inner")
     Scheduling = find("torch._inductor.codegen.cpp:CppScheduling")
-    if not (COMPLETE and Wrapper and compile_fx and compile_graph and Scheduling):
+    wraps_in_cpp = find("torch._inductor.config:cpp_wrapper")
+    if not COMPLETE or None in (Wrapper, compile_fx, compile_graph, Scheduling, wraps_in_cpp):
         lookup.warn_once("its torch.compile backend is plain Inductor")
         return None
     # The last one is `dynamic`, which only Dynamo acts on.
@@ -341,6 +356,8 @@ def inductor(
             return compile_graph(*arguments, **keywords)
 
     def compile(module: torch.fx.GraphModule, inputs: Any) -> Any:
+        if wrapper.config.get("cpp_wrapper", wraps_in_cpp):
+            for_cpp_wrapper(module)
         with cache_key.of_the_backend():
             return compile_fx(module, inputs, inner_compile=guarded, config_patches=wrapper.config)
 

@@ -9,7 +9,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from ..._ops import programs, watching
 from ..._ops.internals import inductor, plain_inductor
-from . import antialias, choice, crops, folds, log, lowering, operations, runs, writes
+from . import antialias, choice, cpp_wrapper, crops, folds, log, lowering, operations, runs, writes
 from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_layer, is_ours, read_layer
 from .effects import Effects
 from .steps import Crop
@@ -27,7 +27,7 @@ def backend(
 
     Any other keyword that `torch.compile` may pass, such as `name`, changes no result.
     """
-    compiler = inductor(mode, options, crops.without_remainders)
+    compiler = inductor(mode, options, crops.without_remainders, cpp_wrapper.unpack_lists)
     if compiler is None:
         return plain_inductor(mode, options)(module, inputs)
     is_lone_pad = choice.is_lone_pad_by_tensor(module.graph)
