@@ -238,13 +238,11 @@ def test_a_write_that_has_no_sources_is_saved_plain():
 
 
 @pytest.mark.parametrize("capture", [torch.jit.script, lambda m: torch.jit.trace(m, image())])
-def test_scripted_parts_are_kept_and_a_scripted_model_is_refused(capture):
+def test_scripted_parts_keep_their_results(capture):
     part, x = capture(pair().eval()), image()
     model = nn.Sequential(part, *pair()).eval()
     for frozen in tpe.freeze(model), copy.deepcopy(tpe.freeze(model)):
         assert_close(frozen(x), model(x))
-    with pytest.raises(RuntimeError, match="freeze, then script"):
-        tpe.freeze(part)
 
 
 FEATURES = {}

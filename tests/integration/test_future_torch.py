@@ -58,12 +58,18 @@ FOUND = [
 ]
 FOR_INDUCTOR = [path for path in FOUND if path not in AT_IMPORT]
 PRUNED = "torch.nn.utils.prune:BasePruningMethod._tensor_name"
+FOR_SCRIPTS = [
+    "torch._C:_jit_pass_inline",
+    "torch._C:ScriptModule._method_names",
+    "torch.jit:RecursiveScriptModule._c",
+]
 MODULES = ["torch._functorch.utils", "torch.utils._python_dispatch"]
 
 # Each name is lost alone. The longer checks are made once, with many lost together.
 JOBS = {path: ["calls"] for path in AT_IMPORT + MODULES}
 JOBS |= {path: ["calls", "models", "saved"] for path in AT_IMPORT if ":Module." in path}
 JOBS[PRUNED] = ["models"]
+JOBS |= {path: ["scripted"] for path in FOR_SCRIPTS}
 MANY = " ".join(path for path in AT_IMPORT if path in FOUND or "_is_exporting" in path)
 # These come last, since they need Inductor to be imported.
 JOBS[MANY] = ["calls", "models", "saved", "tools", "compiling"]

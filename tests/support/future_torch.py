@@ -184,6 +184,11 @@ def check_saved_models(tpe):
     assert_close(model(more["input"]), output)
 
 
+def check_scripted_models(tpe):
+    layer, x = nn.Conv1d(2, 2, 3), torch.randn(2, 2, 9)
+    assert_close(tpe.freeze(torch.jit.script(layer))(x), layer(x))
+
+
 def check_tools(tpe):
     """These take longer, so only some names get them."""
     x, layer = torch.randn(2, 2, 9), tpe.Conv1d(2, 2, 3, padding=1, padding_mode="reflect")
@@ -198,6 +203,7 @@ def check_tools(tpe):
     traced = torch.jit.trace(layer, x)
     assert "torch_pad_ext::" not in str(traced.graph)
     assert_close(traced(x[..., 2:]), stock(x[..., 2:]))
+    assert_close(tpe.freeze(traced)(x), stock(x))
     assert_close(torch.vmap(layer)(x), stock(x))
     assert "No route" in repr(tpe.report(layer, x))
 
@@ -216,6 +222,7 @@ CHECKS = {
     "calls": check_calls,
     "models": check_models,
     "saved": check_saved_models,
+    "scripted": check_scripted_models,
     "tools": check_tools,
     "compiling": check_compiling,
 }

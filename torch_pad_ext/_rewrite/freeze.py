@@ -7,7 +7,7 @@ from torch import nn
 
 from .._modules import followers, frozen
 from .._modules.frozen_layers import Frozen
-from . import classes, weights
+from . import classes, torchscript, weights
 from .convert import Model, checked, convert, swap_class
 from .copying import copy_of
 
@@ -19,12 +19,8 @@ def freeze(model: Model) -> Model:
     other parametrizations are computed once. Each convolution keeps its weight packed until that is
     written, and an `nn.Sequential` runs it in one pass with a BatchNorm and an activation after it.
     """
-    if isinstance(checked(model), torch.jit.ScriptModule):
-        raise RuntimeError(
-            f"model must not be scripted or traced, got {type(model).__name__}: freeze, then script"
-        )
     with torch.inference_mode(False), torch.no_grad():
-        copied = copy_of(model)
+        copied = copy_of(checked(model))
         copied.eval()  # An overridden `train` may return anything.
         wrapped = any("forward" in vars(layer) for layer in _python_modules(copied))
         for layer in reversed(_python_modules(copied)):
@@ -32,6 +28,7 @@ def freeze(model: Model) -> Model:
                 weights.make_plain(layer)
         for parameter in copied.parameters():
             parameter.requires_grad_(False)
+        copied = torchscript.with_our_convolutions(copied)
         layers = _python_modules(convert(copied, convolutions=True))
         for layer in filter(classes.can_freeze_layer, layers):
             _give_frozen_class(layer)
