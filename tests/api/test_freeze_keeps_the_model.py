@@ -221,6 +221,14 @@ def test_a_frozen_model_loads_the_originals_checkpoint_and_names_what_it_lacks(w
     assert_close(frozen(x), model(x))
 
 
+def test_a_computed_weight_is_captured_plain():
+    model, x = computed(parametrizations.weight_norm), image()
+    frozen = tpe.freeze(model)
+    exported = torch.export.export(frozen, (x,)).module()
+    for captured in exported, torch.jit.trace(frozen, x), torch.jit.script(frozen):
+        assert_close(captured(x), model(x))
+
+
 @pytest.mark.parametrize("wrap", WEIGHT_NORMS)
 def test_a_write_to_a_normed_weight_is_saved_under_the_originals_keys(wrap):
     frozen, other, x = tpe.freeze(computed(wrap)), computed(wrap), image()

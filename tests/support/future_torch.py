@@ -52,7 +52,15 @@ def lose(path):
         kind = type("Module", (type(owner),), {})
         types.ModuleType.__setattr__(owner, "__class__", kind)
         owner = kind
-    elif name in ("CPU", "Mkldnn", "MkldnnEmpty", "SKIP", "_compiled_autograd_key", "_use_count"):
+    elif name in (
+        "CPU",
+        "Mkldnn",
+        "MkldnnEmpty",
+        "SKIP",
+        "_compiled_autograd_key",
+        "_use_count",
+        "_cdata",
+    ):
         return setattr(owner, name, HiddenInClass(getattr(owner, name)))
 
     def hiding(read):

@@ -6,6 +6,7 @@ there. So wherever the copy refers to one of them too, it must not have a copy o
 """
 
 import collections
+import contextlib
 import dis
 import functools
 import itertools
@@ -156,8 +157,10 @@ class _Search:
         if kind is MethodType:
             self._reach(value.__func__, names, depth, type(value.__self__))
             items = [value.__self__]
-        elif not issubclass(kind, Tensor) and kind.__dictoffset__:
-            items += object.__getattribute__(value, "__dict__").values()
+        elif not issubclass(kind, Tensor):
+            # A lazy proxy's own `__getattribute__` could do anything.
+            with contextlib.suppress(AttributeError, TypeError):
+                items += object.__getattribute__(value, "__dict__").values()
             if depth == 0:
                 self.attributes(kind, names | {"__call__"})
         for item in items:
