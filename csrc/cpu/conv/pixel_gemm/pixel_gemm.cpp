@@ -19,7 +19,8 @@ namespace {
 using namespace machine::pixel_gemm;
 
 // A task is a group, a block of its panels, and a box of positions. The boxes are innermost, so
-// threads share out the weights where those are many, and the positions where they are few.
+// that a block is packed once, and threads share out the weights. But a source that is far larger
+// than weights that are packed already is the one to read only once.
 struct Blocking {
   explicit Blocking(const ConvPlan& whole) : plan(flattened(whole, 0)), panels(plan) {}
 
@@ -30,6 +31,7 @@ struct Blocking {
   ConvPlan plan;
   Panels panels;
   Tiling tiling;
+  bool boxes_outermost = false;
   double cycles = 0;
 };
 
@@ -61,7 +63,9 @@ class Worker {
 
   void operator()(Index begin, Index end) {
     for (Index task = begin; task < end; ++task) {
-      const Index block = task / boxes_, box = task % boxes_;
+      const Index blocks = plan_.groups * panels_.blocks;
+      const Index block = job_.blocking.boxes_outermost ? task % blocks : task / boxes_;
+      const Index box = job_.blocking.boxes_outermost ? task / blocks : task % boxes_;
       if (std::exchange(box_, box) != box) parts_.move_to(job_.tiling.box(box));
       run(block / panels_.blocks, block % panels_.blocks, std::exchange(block_, block) != block);
     }
@@ -130,7 +134,7 @@ class Worker {
         gemm.n = panels_.columns(panel), gemm.c = result_ + channel;
         gemm.column_bias = job_.data.bias && source == 0 ? &job_.bias[channel] : nullptr;
         const Epilogue early = epilogue_.early.moved(channel * sizeof(T), channel * sizeof(T));
-        gemm.epilogue = is_last && job_.data.epilogue ? &early : nullptr;
+        gemm.epilogue = is_last ? &early : nullptr;
         math_kernels<T>().gemm(gemm);
         gemm.b += job_.packed ? panels_.step() : own_step_;
       }
@@ -252,8 +256,13 @@ std::optional<Schedule> schedule_pixel_gemm(const Request& request) {
   }
   const double size = size_of(plan.number);
   const double read = size * panels.slice * (panels.to_y ? 1 : plan.total(&ConvAxis::stride));
+  const double whole = read * panels.sources / panels.slice;
+  blocking.boxes_outermost = request.packed && panels.blocks > 1 &&
+                             whole * volume(plan.rank, extent) > 2 * blocking.weight_bytes();
   blocking.tiling = Tiling(plan.rank, extent, {}, unit);
-  blocking.tiling.fit(std::clamp(kBoxBytes / read, kLeastPositions, kMostPositions));
+  blocking.tiling.fit(blocking.boxes_outermost
+                          ? std::clamp(kBoxBytes / whole, kLeastPositions / 2, kMostPositions)
+                          : std::clamp(kBoxBytes / read, kLeastPositions, kMostPositions));
   blocking.cycles = estimate(blocking, request.packed);
 
   const bool wide = plan.number == Number::kFloat64;

@@ -76,6 +76,18 @@ struct Tile {
     return v + 1 < kVectors || lanes >= kWidth ? load(from) : load_part(from, lanes);
   }
 
+  // What `scatter` will read and write arrives while the tile is summed.
+  static TPE_INLINE void fetch_results(const Gemm<T>& p, Index m, Index n) {
+    const T* const residual = static_cast<const T*>(p.epilogue->residual);
+    for (const Index* row = p.c_rows + m; row != p.c_rows + m + kRows; ++row) {
+      TPE_UNROLL
+      for (Index at = 0; at < kVectors * kWidth; at += kCacheLine / sizeof(T)) {
+        __builtin_prefetch(p.c + *row + n + at);
+        if (residual) __builtin_prefetch(residual + *row + n + at);
+      }
+    }
+  }
+
   // The end of a tile with `c_rows`.
   static TPE_INLINE void scatter(Vec<T> (&sums)[kRows][kVectors], const Gemm<T>& p, Index m,
                                  Index n) {
@@ -124,6 +136,7 @@ struct Tile {
     const Index a_step = kOperand == Operand::kRows ? 1 : p.a_step, b_step = p.b_step;
     const T* const panel = p.b + n;
     for (; count > 0; --count, m += kRows) {
+      if (kOperand == Operand::kRows && p.epilogue) fetch_results(p, m, n);
       Vec<T> sums[kRows][kVectors];
       start(sums, p, m, n);
       const T* a[kRows];
