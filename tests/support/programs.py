@@ -235,7 +235,9 @@ class _Writer:
             elif kind == 3:
                 x = self.assign(f"F.max_pool{self.rank}d({x}, 3, {rng.randint(1, 2)}, 1)")
             elif kind == 4:
-                x = self.assign(f"torch.cat([{x}, {self.activation(x)}], 1)")
+                # Dynamo may trace another layout than eager's for a join of single channels.
+                settled = ".contiguous()" * (channels == 1)
+                x = self.assign(f"torch.cat([{x}, {self.activation(x)}], 1){settled}")
             elif kind == 5:
                 x = self.assign(f"{x} + {self.input(row)} * ({x} * {self.input(row)}).sin() ** 2")
             else:
