@@ -144,7 +144,9 @@ class _Conv(StockConv):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not torch.jit.is_scripting():
             if is_patched(self._namesake) and self._stock_can_express():
-                return getattr(nn, self._namesake)._conv_forward(self, input, weight, bias)
+                stocks = getattr(getattr(nn, self._namesake), "_conv_forward", None)
+                if stocks is not None:  # A later torch may lack it.
+                    return stocks(self, input, weight, bias)
             output = self._shortcut(input, weight, bias)
             if output is not None:
                 return output
