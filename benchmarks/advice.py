@@ -28,7 +28,7 @@ LINES = {
     "convert": "tpe.convert(model, convolutions=True)",
     "freeze": "model = tpe.freeze(model)",
     "both": "model = tpe.freeze(model); tpe.enable()",
-    "backend": 'model = torch.compile(tpe.freeze(model), backend="torch_pad_ext")',
+    "backend": 'model = tpe.freeze(model); model = torch.compile(model, backend="torch_pad_ext")',
 }
 
 
@@ -103,7 +103,9 @@ def check(make: Callable[[], Workload]) -> None:
     torch.compiler.reset()
     model, input = make()
     result = tpe.report(model.eval(), input)
-    lines = LINES | {"advice": result.line or ""}
+    named = {line: name for name, line in LINES.items()}
+    advice = named.get(result.line or "", "advice")
+    lines = LINES | {advice: result.line or ""}
     if isinstance(model, torch.jit.ScriptModule):
         del lines["backend"]
     routes = {name: _pasted(line, model, input) for name, line in lines.items()}
@@ -118,9 +120,9 @@ def check(make: Callable[[], Workload]) -> None:
     for name, (call, *_) in routes.items():
         with setting(name):
             call(), call()
-    times = race({name: route[0] for name, route in routes.items()}, 1.5, setting=setting)
+    times = race({name: route[0] for name, route in routes.items()}, 1.5, 25, setting=setting)
     best = min(times, key=times.__getitem__)
-    ratios = f"{times['advice'] / times[best]:.2f} | {times['stock'] / times['advice']:.2f}x"
+    ratios = f"{times[advice] / times[best]:.2f} | {times['stock'] / times[advice]:.2f}x"
     print(f"| {make.__name__} | {result.route} | {best} | {ratios} |", flush=True)
 
 

@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("forms", nargs="*", default=list(FORMS))
     parser.add_argument("--models", nargs="+", default=["unet", "nnunet"])
     parser.add_argument("--seconds", type=float, default=2.0)
+    parser.add_argument("--rounds", type=int, default=21)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     keep_heap_warm()
@@ -76,7 +77,7 @@ def main() -> None:
                     error = float((results[-1] - expected).norm() / expected.norm())
                     if not error < 1e-4:
                         raise SystemExit(f"{name}, {form}, {route}: the error is {error:.1e}")
-                    times = race({"plain": plain, form: other}, options.seconds)
+                    times = race({"plain": plain, form: other}, options.seconds, options.rounds)
                 first, second = (1e3 * each for each in times.values())
                 figures = f"{first:.1f} | {second:.1f} | {second / first:.2f} | {error:.0e}"
                 print(f"| {name} | {form} | {route} | {figures} |", flush=True)

@@ -27,6 +27,7 @@ report = functools.partial(tpe.report, time_backend=False)
 @pytest.fixture(autouse=True)
 def _brief(monkeypatch):
     monkeypatch.setattr(timing, "_MOST_CALLS", 1)
+    monkeypatch.setattr("torch_pad_ext._rewrite.report._MOST_ROUNDS", 3)
 
 
 class Model(nn.Module):
@@ -186,8 +187,9 @@ class Coder(nn.Module):
         self.layer, self.calls = nn.Conv1d(4, 4, 3), 0
 
     def forward(self, x):
-        self.calls += 1
-        return self.layer(x)
+        if not torch.compiler.is_compiling():
+            self.calls += 1
+        return self.layer(x).cos()  # A graph of our layers alone would not reach Inductor.
 
     def decode(self, x):
         return self(self(x))
@@ -279,7 +281,7 @@ def test_the_advice_is_the_line_of_the_route_that_was_fastest(compiled_graphs, m
     calls = []
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", counting)
     monkeypatch.setattr(timing, "seconds", seconds)
-    result = tpe.report(nn.Conv2d(32, 32, 3).eval(), maps())
+    result = tpe.report(Coder().eval(), torch.randn(1, 4, 9))
     assert result.route == "freeze(model) and the backend"
     line = 'model = tpe.freeze(model); model = torch.compile(model, backend="torch_pad_ext")'
     assert result.line == line and str(result).endswith(f"Route to use: {line}")
@@ -290,7 +292,7 @@ def test_a_route_that_fails_is_named_and_never_advised(compiled_graphs, monkeypa
         raise OSError("no compiler")
 
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", compile_fx)
-    result = tpe.report(nn.Conv2d(32, 32, 3).eval(), maps())
+    result = tpe.report(Coder().eval(), torch.randn(1, 4, 9))
     assert "freeze(model)" in result.seconds and not any("backend" in r for r in result.seconds)
     assert "With freeze(model) and the backend it fails" in str(result)
     assert "no compiler" in str(result)

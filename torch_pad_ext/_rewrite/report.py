@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import random
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,10 +17,13 @@ from .recording import Operation, recording
 from .routes import AS_IT_IS, Function, Route, Subject, module_of
 
 _ROUNDS = 3
+# A machine's speed drifts, so the routes of a fast model take many short turns: enough rounds for
+# one run from each to add up to this many seconds.
+_MOST_ROUNDS, _SECONDS_OF_ROUNDS = 25, 0.2
 # In each round, a short call is repeated for this many seconds.
 _OPERATION_SECONDS, _MODEL_SECONDS = 1e-3, 0.1
 # The advice is the simplest route that takes at most this many times as long as the fastest.
-_MARGIN = 1.05
+_MARGIN = 1.03
 
 Show = Callable[[str], None]
 
@@ -186,9 +190,11 @@ def _time_routes(
         likeliest = min(others, key=rough.__getitem__)
         prepare(likeliest.tuned(), calls[likeliest])
     samples: dict[Route, list[float]] = {route: [] for route in calls}
-    for round in range(1, _ROUNDS + 1):
-        for route, call in calls.items():
-            show(f"timing {route.name}, round {round} of {_ROUNDS}")
+    rounds = max(min(int(_SECONDS_OF_ROUNDS / min(rough.values())), _MOST_ROUNDS), _ROUNDS)
+    for round in range(1, rounds + 1):
+        # A route gains from following one that is like it, so the order changes.
+        for route, call in random.Random(round).sample(list(calls.items()), len(calls)):
+            show(f"timing {route.name}, round {round} of {rounds}")
             with route.settings():
                 samples[route].append(timing.warm(call, _MODEL_SECONDS))
     return {route: statistics.median(times) for route, times in samples.items()}, notes

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .._ops import internals
 
-_MOST_CALLS = 10
+_MOST_CALLS = 4
 
 
 def seconds(call: Callable[[], Any]) -> float:
