@@ -1,13 +1,12 @@
 """How `0.1.0-more.pt` was written, with release 0.1.0 installed and tests/support on the path."""
 
 import functools
-import io
 import pickle
 import sys
-import zipfile
 
 import torch
 from released_models import MODELS, Parent, Sized, image
+from saving import saved, scripted
 
 import torch_pad_ext as tpe
 
@@ -29,23 +28,6 @@ def pickles():
     for each in wrapped:
         each.forward = functools.partial(type(each).forward, each)
     yield "wrapped", wrapped
-
-
-def saved(value):
-    file = io.BytesIO()
-    torch.save(value, file)
-    return file.getvalue()
-
-
-def scripted(model):
-    """The saved module, without the debugging records, which hold local paths."""
-    whole, kept = io.BytesIO(), io.BytesIO()
-    torch.jit.save(torch.jit.script(model), whole)
-    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(kept, "w", zipfile.ZIP_DEFLATED) as copy:
-        for name in source.namelist():
-            if not name.endswith(".debug_pkl"):
-                copy.writestr(name, source.read(name))
-    return kept.getvalue()
 
 
 torch.manual_seed(0)

@@ -3,14 +3,13 @@
 Each output comes from stock's layers in float64, but for the layers that stock lacks.
 """
 
-import io
 import lzma
 import pickle
 import sys
-import zipfile
 
 import torch
 from released_models import LATER_MODELS, MODELS, image
+from saving import saved, scripted
 from torch import nn
 from torch.nn.utils import parametrize
 
@@ -19,23 +18,6 @@ import torch_pad_ext as tpe
 ROUTES = {"converted": lambda model: tpe.convert(model, convolutions=True), "frozen": tpe.freeze}
 SCRIPTED = [(name, route) for name in ("followed", "sized") for route in ROUTES]
 SCRIPTED += [("sound", "frozen"), ("volume", "converted")]
-
-
-def saved(value):
-    file = io.BytesIO()
-    torch.save(value, file)
-    return file.getvalue()
-
-
-def scripted(model):
-    """The saved module, without the debugging records, which hold local paths."""
-    whole, kept = io.BytesIO(), io.BytesIO()
-    torch.jit.save(torch.jit.script(model), whole)
-    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(kept, "w") as copy:
-        for name in source.namelist():
-            if not name.endswith(".debug_pkl"):
-                copy.writestr(name, source.read(name))
-    return kept.getvalue()
 
 
 def stock(make):
