@@ -21,7 +21,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.internals import DispatchMode
+from torch_pad_ext._ops.torch_private import DispatchMode
 
 from .seeded import random_conv_layer
 from .stand_in import DEVICES, standing_in

@@ -33,11 +33,10 @@ void add_wrong_candidate(select::Candidates& candidates) {
   wrong->schedule.run = [&plan = wrong->plan()](const ConvData& data) {
     const auto& [result, count] =
         plan.target == Target::kY
-            ? std::pair(data.y, plan.total(&ConvAxis::y_size) * plan.out_channels)
+            ? std::pair(data.y, plan.total(&ConvAxis::y_size) * plan.y_channels)
         : plan.target == Target::kX
-            ? std::pair(data.x, plan.total(&ConvAxis::in_size) * plan.in_channels)
-            : std::pair(data.w,
-                        plan.total(&ConvAxis::kernel) * plan.in_channels * plan.out_channels);
+            ? std::pair(data.x, plan.total(&ConvAxis::x_size) * plan.x_channels)
+            : std::pair(data.w, plan.total(&ConvAxis::kernel) * plan.x_channels * plan.y_channels);
     std::memset(result, 0, count * plan.groups * size_of(plan.number));
     return true;
   };

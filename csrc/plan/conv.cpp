@@ -74,11 +74,11 @@ void complete_layouts(Target target, ConvLayouts& layouts, const Indices& size,
 
   const Layout& extended = layouts[arguments.input()];
   for (Index a = 0; a < rank; ++a) {
-    const Index in_size = layouts.x.sizes[a + 2];
+    const Index x_size = layouts.x.sizes[a + 2];
     for (const Layout* layout : {&layouts.x, &layouts.w, &layouts.y}) {
       check(layout->sizes[a + 2] < kMaxExtent, "shape ", layout->sizes, " is too large");
     }
-    check(fits(in_size, arguments.stride[a]) || in_size <= 1, "stride is too large, got ",
+    check(fits(x_size, arguments.stride[a]) || x_size <= 1, "stride is too large, got ",
           arguments.stride);
     check(fits(layouts.w.sizes[a + 2] - 1, arguments.dilation[a]), "dilation is too large, got ",
           arguments.dilation);
@@ -90,27 +90,27 @@ void complete_layouts(Target target, ConvLayouts& layouts, const Indices& size,
 
 ConvAxis conv_axis(const ConvLayouts& layouts, const ConvArguments& arguments, Index a) {
   ConvAxis axis{};
-  axis.in_size = layouts.x.sizes[a + 2];
-  axis.out_size = layouts.y.sizes[a + 2];
+  axis.x_size = layouts.x.sizes[a + 2];
+  axis.y_extent = layouts.y.sizes[a + 2];
   axis.kernel = layouts.w.sizes[a + 2];
   axis.stride = arguments.stride[a];
   axis.dilation = axis.kernel > 1 ? arguments.dilation[a] : 1;
   axis.offset = arguments.offset[a];
   // A stride that is never stepped along may hold anything.
-  axis.x_stride = axis.in_size > 1 ? layouts.x.strides[a + 2] : 1;
-  axis.y_stride = axis.out_size > 1 ? layouts.y.strides[a + 2] : 1;
+  axis.x_stride = axis.x_size > 1 ? layouts.x.strides[a + 2] : 1;
+  axis.y_stride = axis.y_extent > 1 ? layouts.y.strides[a + 2] : 1;
   axis.w_stride = axis.kernel > 1 ? layouts.w.strides[a + 2] : 1;
   const Mode mode = static_cast<Mode>(arguments.modes[a]);
   axis.mode = arguments.transposed ? mode : Mode::kConstant;
   axis.y_mode = arguments.transposed ? Mode::kConstant : mode;
-  axis.y_size = axis.out_size;
+  axis.y_size = axis.y_extent;
   if (axis.y_mode != Mode::kConstant) {
     axis.y_before = std::exchange(axis.offset, 0);
-    axis.out_size = (axis.in_size - 1) * axis.stride + axis.reach();
+    axis.y_extent = (axis.x_size - 1) * axis.stride + axis.reach();
   }
   const bool extends = axis.mode != Mode::kConstant;
   axis.begin = extends ? ceil_div(axis.offset - axis.reach() + 1, axis.stride) : 0;
-  axis.end = extends ? floor_div(axis.offset + axis.out_size - 1, axis.stride) + 1 : axis.in_size;
+  axis.end = extends ? floor_div(axis.offset + axis.y_extent - 1, axis.stride) + 1 : axis.x_size;
   return axis;
 }
 
@@ -125,12 +125,12 @@ ConvPlan plan_conv(Target target, Number number, const ConvLayouts& layouts,
   plan.number = number;
   plan.transposed = arguments.transposed;
   plan.groups = arguments.groups;
-  plan.in_channels = layouts.w.sizes[0] / arguments.groups;
-  plan.out_channels = layouts.w.sizes[1];
+  plan.x_channels = layouts.w.sizes[0] / arguments.groups;
+  plan.y_channels = layouts.w.sizes[1];
   plan.x_channel_stride = stride(layouts.x, 1);
   plan.y_channel_stride = stride(layouts.y, 1);
-  plan.w_in_stride = stride(layouts.w, 0);
-  plan.w_out_stride = stride(layouts.w, 1);
+  plan.w_x_stride = stride(layouts.w, 0);
+  plan.w_y_stride = stride(layouts.w, 1);
   plan.bias_stride = bias_stride;
   plan.axes[0] = {
       batch, batch,          1, 1, 1, 0, stride(layouts.x, 0), stride(layouts.y, 0), 1, 0,
@@ -138,7 +138,7 @@ ConvPlan plan_conv(Target target, Number number, const ConvLayouts& layouts,
   plan.rank = 1;
   for (Index a = 0; a + 2 < layouts.w.rank(); ++a) {
     const ConvAxis axis = conv_axis(layouts, arguments, a);
-    const bool idle = axis.in_size == 1 && axis.out_size == 1 && axis.kernel == 1 &&
+    const bool idle = axis.x_size == 1 && axis.y_extent == 1 && axis.kernel == 1 &&
                       axis.stride == 1 && axis.offset == 0 && axis.y_size == 1;
     if (!idle) plan.axes[plan.rank++] = axis;
   }

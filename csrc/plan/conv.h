@@ -8,7 +8,7 @@
 //   transposed layer   x       y      conv_transpose      conv          conv_weight
 //   plain layer        y       x      padded_conv_input   padded_conv   padded_conv_weight
 //
-// Whichever is being computed, "in" names x's side and "out" y's, as in a transposed layer.
+// So a plain layer's input channels are y's, and its output channels are x's.
 #pragma once
 
 #include "plan/boundary.h"
@@ -24,16 +24,16 @@ constexpr int kMaxConvAxes = kMaxSpatialAxes + 1;
 enum class Target : int32_t { kY, kX, kW };
 
 struct ConvAxis {
-  Index in_size = 0, out_size = 0, kernel, stride, dilation, offset;
+  Index x_size = 0, y_extent = 0, kernel, stride, dilation, offset;
   Index x_stride, y_stride, w_stride;
-  // The sum runs over i in [begin, end): [0, in_size) in constant mode, and in the others every i
+  // The sum runs over i in [begin, end): [0, x_size) in constant mode, and in the others every i
   // that can reach an output.
   Index begin, end;
   Mode mode;
-  // With another mode than constant, y is seen already padded: `out_size` and `offset` describe the
+  // With another mode than constant, y is seen already padded: `y_extent` and `offset` describe the
   // padded axis, whose element `y_before` is the first of the tensor's `y_size`.
   Mode y_mode = Mode::kConstant;
-  Index y_before = 0, y_size = out_size;
+  Index y_before = 0, y_size = y_extent;
 
   // The element of the tensor y that index `o` of the sum reads.
   TPE_HOST_DEVICE Index y_source(Index o) const {
@@ -49,15 +49,15 @@ struct ConvPlan {
   Number number;
   int rank;
   ConvAxis axes[kMaxConvAxes];
-  Index groups, in_channels, out_channels;  // Channels of one group.
-  Index x_channel_stride, y_channel_stride, w_in_stride, w_out_stride, bias_stride;
+  Index groups, x_channels, y_channels;  // Channels of one group.
+  Index x_channel_stride, y_channel_stride, w_x_stride, w_y_stride, bias_stride;
   bool transposed;
   // The slope of a leaky ReLU on the tensor that is read, towards x or y. 1 is none. CPU only.
   double input_slope = 1;
 
   // The channels that the bias has.
-  Index biased_channels() const { return groups * (transposed ? out_channels : in_channels); }
-  bool depthwise() const { return in_channels == 1 && out_channels == 1; }
+  Index biased_channels() const { return groups * (transposed ? y_channels : x_channels); }
+  bool depthwise() const { return x_channels == 1 && y_channels == 1; }
   // The product of one field over the axes, as in `total(&ConvAxis::kernel)`.
   Index total(Index ConvAxis::* field) const {
     Index product = 1;

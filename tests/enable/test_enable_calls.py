@@ -245,8 +245,8 @@ def test_channels_last_layers_of_onednn_are_ours(transposed, batch, groups, rank
     assert compare(lambda: aten.convolution(x, w, None, [2], [1], [1], transposed, [0], groups))
 
 
-def test_kept_plans_serve_only_the_same_call():
-    """The calls differ in one thing each, and the second round finds their plans kept."""
+def test_kept_choices_serve_only_the_same_call():
+    """The calls differ in one thing each, and the second round finds their choices kept."""
     x, w, bias = torch.randn(2, 16, 12, 12), torch.randn(16, 16, 3, 3), torch.randn(32)
     plain = {"input": x, "weight": w, "bias": bias[:16], "stride": 2}
     changes = [
@@ -272,7 +272,7 @@ def test_kept_plans_serve_only_the_same_call():
     assert ran()
 
 
-def test_kept_plans_follow_allow_winograd():
+def test_kept_choices_follow_allow_winograd():
     x, w = torch.randn(1, 64, 48, 48), torch.randn(64, 64, 4, 4)
     with tpe.enable():
         for allowed in True, False, True:

@@ -223,8 +223,8 @@ def test_the_variable_enables_whichever_is_imported_first(value, first):
     program = f"""import {first}, torch
 torch.nn.functional.pad(torch.ones(1, 1, 3), (1, 1), "reflect")
 print(torch.ops._torch_pad_ext.pads_run(), end=" ")
-from torch_pad_ext._ops import internals, settings
-print(internals.COMPLETE, settings.TUNES.value)"""
+from torch_pad_ext._ops import torch_private, settings
+print(torch_private.COMPLETE, settings.TUNES.value)"""
     result = python("-W", "error", "-c", program, env=os.environ | {"TORCH_PAD_EXT": value})
     assert (result.stdout, result.stderr) == (f"1 True {value == 'tune'}\n", "")
 

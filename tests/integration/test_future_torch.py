@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops import internals, lookup
+from torch_pad_ext._ops import lookup, torch_private
 from torch_pad_ext._rewrite.compile.backend import backend
 
 SCRIPT = Path(__file__).parents[1] / "support/future_torch.py"
@@ -46,14 +46,14 @@ def looked_up_at_import():
     real_find = lookup.find
     with mock.patch.multiple(lookup, find=find, has=has), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That the module has been imported already.
-        runpy.run_module(internals.__name__)
+        runpy.run_module(torch_private.__name__)
     return list(dict.fromkeys(paths))
 
 
 AT_IMPORT = looked_up_at_import()
 FOUND = [
     node.args[0].value
-    for node in ast.walk(ast.parse(Path(internals.__file__).read_text(encoding="utf-8")))
+    for node in ast.walk(ast.parse(Path(torch_private.__file__).read_text(encoding="utf-8")))
     if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "find"
 ]
 FOR_INDUCTOR = [path for path in FOUND if path not in AT_IMPORT]
@@ -93,7 +93,7 @@ def test_a_lost_name_costs_one_warning_and_no_result(errors, path):
 def test_this_torch_has_every_name():
     for path in FOR_INDUCTOR:
         lookup.find(path)
-    assert internals.COMPLETE and lookup.missing == []
+    assert torch_private.COMPLETE and lookup.missing == []
 
 
 def test_every_private_name_in_the_package_is_its_own_or_looked_up():

@@ -39,7 +39,7 @@ def stock_layers(rank):
 
 
 def assert_is_stocks(ours, stock, x, **keywords):
-    """The first call makes the plan and the second follows it."""
+    """The first call makes the shortcut and the second follows it."""
     expected, operators = called(stock, x, **keywords)
     for _ in range(2):
         actual, names = called(ours, x, **keywords)
@@ -233,7 +233,7 @@ def test_which_pads_reach_our_operator_on_cuda():
         assert takes(tpe.ZeroPad2d(1), shape)
 
 
-def test_a_plan_does_not_outlive_what_chose_it_on_cuda():
+def test_a_shortcut_does_not_outlive_what_chose_it_on_cuda():
     x, w = torch.randn(2, 4, 9), torch.randn(4, 1, 4)
     up = partial(tpe.conv_transpose1d, stride=2, groups=4)
     with standing_in("cuda"):

@@ -10,7 +10,7 @@ from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
 from .._ops import route, shortcuts
-from .._ops.internals import is_capturing
+from .._ops.torch_private import is_capturing
 from .._spec.geometry import PaddedGeometry
 from . import subclasses
 from .arguments import Ints, Modes, as_ints, padding_modes, per_axis
@@ -20,9 +20,9 @@ from .conv_arguments import (
     check_rank,
     check_steps,
     checked_groups,
+    maker,
     named_for_rank,
     padding_pairs,
-    planner,
     spatial_rank,
     weight_shape,
     with_any_batch,
@@ -53,9 +53,9 @@ def conv(
         padding_mode: "zeros" or a mode of `pad`, or one of them for each axis.
     """
     attributes = None, stride, padding, dilation, groups, padding_mode
-    plan = shortcuts.find(_plan, attributes, input, weight, bias)
-    if plan is not None:
-        return plan(input, weight, bias)
+    shortcut = shortcuts.find(_make_shortcut, attributes, input, weight, bias)
+    if shortcut is not None:
+        return shortcut(input, weight, bias)
     if isinstance(input, Proxy) or isinstance(weight, Proxy):
         arguments = input, weight, bias, stride, padding, dilation, groups
         return handle_torch_function(conv, (input, weight), *arguments, padding_mode=padding_mode)
@@ -76,9 +76,9 @@ def _with_rank(rank: int) -> Any:
         padding_mode: Modes = "zeros",
     ) -> Tensor:
         attributes = rank, stride, padding, dilation, groups, padding_mode
-        plan = shortcuts.find(_plan, attributes, input, weight, bias)
-        if plan is not None:
-            return plan(input, weight, bias)
+        shortcut = shortcuts.find(_make_shortcut, attributes, input, weight, bias)
+        if shortcut is not None:
+            return shortcut(input, weight, bias)
         arguments = input, weight, bias, stride, padding, dilation, groups
         if isinstance(input, Proxy) or isinstance(weight, Proxy):
             return handle_torch_function(
@@ -136,7 +136,7 @@ def _geometry(
 
 
 _remembered_geometry = functools.lru_cache(maxsize=1024)(_geometry)
-_plan = planner(_geometry)
+_make_shortcut = maker(_geometry)
 
 
 # TorchScript compiles the functions below too.

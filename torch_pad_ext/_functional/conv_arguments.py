@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._ops import plans
-from .._ops.shortcuts import Planned, Planner
+from .._ops import eager
+from .._ops.shortcuts import Made, Maker
 from .arguments import Ints, as_int, as_ints, as_pair, is_sequence
 
 Padding = str | Ints | Sequence[Ints]
@@ -23,18 +23,18 @@ def named_for_rank(function: Any, name: str, rank: int) -> Any:
     return function
 
 
-def planner(geometry: Callable[..., Any]) -> Planner:
+def maker(geometry: Callable[..., Any]) -> Maker:
     """For a function whose attributes `geometry` resolves. They follow the rank that it demands."""
 
-    def plan(
+    def shortcut(
         input: Tensor, weight: Tensor, bias: Tensor | None, rank: int | None, *attributes: Any
-    ) -> Planned:
+    ) -> Made:
         if rank is not None:
             check_rank(weight, rank)
-        found = plans.convolution(input, weight, bias, geometry(weight.shape, *attributes))
-        return None if found is None else found.plan
+        found = eager.convolution(input, weight, bias, geometry(weight.shape, *attributes))
+        return None if found is None else found.shortcut
 
-    return plan
+    return shortcut
 
 
 def weight_shape(weight: Tensor) -> Any:

@@ -10,7 +10,7 @@ from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
 from .._ops import route, shortcuts
-from .._ops.internals import is_capturing
+from .._ops.torch_private import is_capturing
 from .._spec.geometry import Geometry, output_size
 from . import subclasses
 from .arguments import Ints, Modes, padding_modes, per_axis
@@ -21,9 +21,9 @@ from .conv_arguments import (
     check_steps,
     checked_groups,
     is_batched,
+    maker,
     named_for_rank,
     padding_pairs,
-    planner,
     spatial_rank,
     weight_shape,
     with_any_batch,
@@ -57,9 +57,9 @@ def conv_transpose(
             "zeros" or a mode of `pad`, or one of them for each axis.
     """
     attributes = None, stride, padding, output_padding, groups, dilation, padding_mode
-    plan = shortcuts.find(_plan, attributes, input, weight, bias)
-    if plan is not None:
-        return plan(input, weight, bias)
+    shortcut = shortcuts.find(_make_shortcut, attributes, input, weight, bias)
+    if shortcut is not None:
+        return shortcut(input, weight, bias)
     if isinstance(input, Proxy) or isinstance(weight, Proxy):
         arguments = input, weight, bias, stride, padding, output_padding, groups, dilation
         return handle_torch_function(
@@ -83,9 +83,9 @@ def _with_rank(rank: int) -> Any:
         padding_mode: Modes = "zeros",
     ) -> Tensor:
         attributes = rank, stride, padding, output_padding, groups, dilation, padding_mode
-        plan = shortcuts.find(_plan, attributes, input, weight, bias)
-        if plan is not None:
-            return plan(input, weight, bias)
+        shortcut = shortcuts.find(_make_shortcut, attributes, input, weight, bias)
+        if shortcut is not None:
+            return shortcut(input, weight, bias)
         arguments = input, weight, bias, stride, padding, output_padding, groups, dilation
         if isinstance(input, Proxy) or isinstance(weight, Proxy):
             return handle_torch_function(
@@ -157,7 +157,7 @@ def _geometry(
 
 
 _remembered_geometry = functools.lru_cache(maxsize=256)(_geometry)
-_plan = planner(_geometry)
+_make_shortcut = maker(_geometry)
 
 
 def output_padding_for(

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
-from .._ops import plans, route, shortcuts
+from .._ops import eager, route, shortcuts
 from .._ops.route import Fill
-from .._ops.shortcuts import Plan, Planner
+from .._ops.shortcuts import Maker, Shortcut
 from .._spec import geometry
 from .._spec.symbolic import is_static
 from . import subclasses
@@ -43,9 +43,9 @@ def pad(input: Tensor, pad: Sequence[int], mode: Modes = "constant", value: Valu
             axis continues periodically. "circular" crops first, and the others pad first.
         value: The constant, 0 by default.
     """
-    plan = shortcuts.find(plan_flat, (value, True, pad, mode), input)
-    if plan is not None:
-        return plan(input)
+    shortcut = shortcuts.find(shortcut_of_flat, (value, True, pad, mode), input)
+    if shortcut is not None:
+        return shortcut(input)
     if isinstance(input, Proxy):
         return handle_torch_function(_pad, (input,), input, pad, mode, value)
     return _run(input, *flat_lists(input, pad, mode), value)
@@ -65,9 +65,9 @@ def pad_axes(
             `{axis: (before, after)}` for some of them.
         mode: One mode, or one for each pair, in the order or with the keys of `widths`.
     """
-    plan = shortcuts.find(_plan_axes, (value, True, widths, mode), input)
-    if plan is not None:
-        return plan(input)
+    shortcut = shortcuts.find(_shortcut_of_axes, (value, True, widths, mode), input)
+    if shortcut is not None:
+        return shortcut(input)
     if isinstance(input, Proxy):
         return handle_torch_function(pad_axes, (input,), input, widths, mode, value)
     return _run(input, *lists_of_axes(input, widths, mode), value)
@@ -87,9 +87,11 @@ def pad_to_multiple(
         multiple, mode: One for all of `dims`, or one for each.
         side: "after", "before" or "both". With "both", an odd element goes after.
     """
-    plan = shortcuts.find(_plan_multiple, (value, True, multiple, dims, mode, side), input)
-    if plan is not None:
-        return plan(input)
+    shortcut = shortcuts.find(
+        _shortcut_of_multiple, (value, True, multiple, dims, mode, side), input
+    )
+    if shortcut is not None:
+        return shortcut(input)
     if isinstance(input, Proxy):
         arguments = input, multiple, dims, mode, value, side
         return handle_torch_function(pad_to_multiple, (input,), *arguments)
@@ -116,18 +118,18 @@ def lists_to_multiple(input: Tensor, multiple: Any, dims: Any, mode: Any, side: 
     return last_axis_first(rank, axes, pairs, pad_modes(mode, len(axes)))
 
 
-def _planner(lists: Callable[..., Lists]) -> Planner:
-    def plan(
+def _maker(lists: Callable[..., Lists]) -> Maker:
+    def shortcut(
         input: Tensor, _weight: None, _bias: None, value: Value, keeps_layout: bool, *rest: Any
-    ) -> Plan:
+    ) -> Shortcut:
         widths, modes = lists(input, *rest)
-        return plans.pad(input, widths, modes, _fill(widths, modes, value), keeps_layout)
+        return eager.pad(input, widths, modes, _fill(widths, modes, value), keeps_layout)
 
-    return plan
+    return shortcut
 
 
-plan_flat, _plan_axes = _planner(flat_lists), _planner(lists_of_axes)
-_plan_multiple = _planner(lists_to_multiple)
+shortcut_of_flat, _shortcut_of_axes = _maker(flat_lists), _maker(lists_of_axes)
+_shortcut_of_multiple = _maker(lists_to_multiple)
 
 
 def _run(input: Tensor, widths: list[int], modes: list[int], value: Value) -> Tensor:

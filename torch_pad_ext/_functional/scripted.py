@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._ops import route
-from .._ops.internals import BroadcastingList1
+from .._ops.torch_private import BroadcastingList1
 from .._reference.stock_pad import one_call
 from .._spec import symbolic
 from .._spec.geometry import Geometry, PaddedGeometry, padded_widths

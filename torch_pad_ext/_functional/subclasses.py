@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._ops import internals
+from .._ops import torch_private
 
 Function = Callable[..., Tensor]
 
@@ -28,8 +28,8 @@ def are_among(*operands: Any) -> bool:
     """Whether a call has such a subclass, and none that acts at the level of operators."""
     found = False
     for operand in operands:
-        if isinstance(operand, Tensor) and type(operand) not in internals.PLAIN_TYPES:
-            if internals.is_recording() or not internals.is_shallow(operand):
+        if isinstance(operand, Tensor) and type(operand) not in torch_private.PLAIN_TYPES:
+            if torch_private.is_recording() or not torch_private.is_shallow(operand):
                 return False
             found = True
     return found
@@ -42,14 +42,14 @@ def call(function: Function, *arguments: Any) -> Tensor:
     return beneath(function, arguments)
 
 
-@internals.hide_from_dynamo
+@torch_private.hide_from_dynamo
 def beneath(function: Function, arguments: Any, weight: Any = None, own: Any = None) -> Tensor:
     """The same for a call that has one. A layer's `own` function answers the calls on its `weight`.
 
     Where Dynamo can follow the subclass, its graph gets stock's call, which the backend replaces.
     Where it cannot, as with MONAI's, it leaves this function to run eagerly, and so on our kernels.
     """
-    if internals.is_capturing():
+    if torch_private.is_capturing():
         return function(*arguments)
     input, *rest = arguments
     if only_carries(input) and not are_among(*rest):
@@ -60,7 +60,7 @@ def beneath(function: Function, arguments: Any, weight: Any = None, own: Any = N
 
 def only_carries(input: Any) -> bool:
     """Whether it is of a subclass that wraps every result alike, in an eager call."""
-    if not are_among(input) or internals.is_capturing():
+    if not are_among(input) or torch_private.is_capturing():
         return False
     return getattr(type(input).__torch_function__, "__module__", None) in _CARRIERS
 
@@ -92,7 +92,7 @@ class _OursBeneath(TorchFunctionMode):
         if function not in NAMESAKES:
             if getattr(function, "__name__", "") in _QUERIES:
                 # The weights of per-sample gradients refuse even to tell their rank.
-                with internals.without_subclasses():
+                with torch_private.without_subclasses():
                     answer = function(*args, **kwargs)
                 if not isinstance(answer, Tensor):
                     return answer

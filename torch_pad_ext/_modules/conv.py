@@ -19,9 +19,9 @@ from .._functional.conv_arguments import (
     with_any_batch,
 )
 from .._functional.pad import pad
-from .._ops import plans, route, shortcuts
-from .._ops.internals import COMPLETE, StockConv, is_differentiating
-from .._ops.shortcuts import Planned
+from .._ops import eager, route, shortcuts
+from .._ops.shortcuts import Made
+from .._ops.torch_private import COMPLETE, StockConv, is_differentiating
 from .._spec.geometry import PaddedGeometry
 from .layout import is_always_contiguous, like_stock_conv
 from .patches import is_being_quantized, is_patched, name_namesakes
@@ -62,17 +62,17 @@ class _WidthsOfPadding:
         return flat_widths(*padding_pairs(layer.padding, len(layer.kernel_size)))
 
 
-def _plan(input: Tensor, weight: Tensor, bias: Tensor | None, *attributes: Any) -> Planned:
+def _make_shortcut(input: Tensor, weight: Tensor, bias: Tensor | None, *attributes: Any) -> Made:
     """That of a layer with these `_call_attributes`."""
     *_, mode, widths = attributes
     if widths is not None and (len(widths) != 2 * (weight.dim() - 2) or min(widths) < 0):
         return None
     geometry = resolve_layer(weight, *attributes)
-    found = plans.convolution(input, weight, bias, geometry, is_layer=True)
+    found = eager.convolution(input, weight, bias, geometry, is_layer=True)
     if found is None:
         return None
     if found.is_by_shape and (mode == "zeros" or any(geometry.modes)):
-        return found.plan
+        return found.shortcut
     convolve = found.run
     copies = mode != "zeros" and is_differentiating((weight,))
     copies = copies and not (found.in_stock and any(geometry.modes))
@@ -172,9 +172,9 @@ class _Conv(StockConv):
         return self._batched(input.unsqueeze(0), weight, bias).squeeze(0)
 
     def _shortcut(self, input: Any, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-        """The result of a call that has a remembered plan."""
-        plan = shortcuts.find(_plan, self._call_attributes(), input, weight, bias)
-        return None if plan is None else plan(input, weight, bias)
+        """The result of a call that has a remembered shortcut."""
+        shortcut = shortcuts.find(_make_shortcut, self._call_attributes(), input, weight, bias)
+        return None if shortcut is None else shortcut(input, weight, bias)
 
     def _call_attributes(self) -> tuple[Any, ...]:
         """All that a call reads, in the order of `resolve_layer`."""

@@ -24,9 +24,9 @@ from .._functional.conv_transpose import (
     output_padding_for,
     resolve_layer,
 )
-from .._ops import plans, route, shortcuts
-from .._ops.internals import StockConvTranspose
-from .._ops.shortcuts import Planned
+from .._ops import eager, route, shortcuts
+from .._ops.shortcuts import Made
+from .._ops.torch_private import StockConvTranspose
 from .._spec.geometry import Geometry
 from .layout import contiguous, is_always_contiguous, keeps_layout
 from .patches import is_being_quantized, is_patched, name_namesakes
@@ -37,9 +37,9 @@ def _is_stocks(padding: Any, mode: Any) -> bool:
     return not (isinstance(padding, str) or pairs) and mode == "zeros"
 
 
-def _plan(
+def _make_shortcut(
     input: Tensor, weight: Tensor, bias: Tensor | None, size: Any, *attributes: Any
-) -> Planned:
+) -> Made:
     """That of a layer with these `_call_attributes`, which is asked for an output of `size`."""
     if size is not None:
         stride, padding, _, *rest = attributes
@@ -48,12 +48,12 @@ def _plan(
     geometry = resolve_layer(weight, *attributes)
     # On the CPU, a layer that stock cannot express has the layout of a function's result.
     is_layer = not input.is_cpu or _is_stocks(attributes[1], attributes[-1])
-    found = plans.convolution(input, weight, bias, geometry, is_layer)
+    found = eager.convolution(input, weight, bias, geometry, is_layer)
     if found is None:
         return None
     # Only a 3-D layer may have to change its result's layout, which `_laid_out` then decides.
     is_final = found.in_stock or weight.dim() != 5 or is_always_contiguous(input, weight)
-    return found.plan if is_final else None
+    return found.shortcut if is_final else None
 
 
 class _ConvTranspose(StockConvTranspose):
@@ -154,10 +154,12 @@ class _ConvTranspose(StockConvTranspose):
         return output if batched else output.squeeze(0)
 
     def _shortcut(self, input: Any, weight: Tensor, bias: Any, size: Any) -> Tensor | None:
-        """The result of a call that has a remembered plan."""
+        """The result of a call that has a remembered shortcut."""
         listed = (*size,) if type(size) is torch.Size else size
-        plan = shortcuts.find(_plan, (listed, *self._call_attributes()), input, weight, bias)
-        return None if plan is None else plan(input, weight, bias)
+        shortcut = shortcuts.find(
+            _make_shortcut, (listed, *self._call_attributes()), input, weight, bias
+        )
+        return None if shortcut is None else shortcut(input, weight, bias)
 
     def _call_attributes(self) -> tuple[Any, ...]:
         """All that a call reads, in the order of `resolve_layer`."""

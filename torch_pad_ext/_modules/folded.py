@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._ops import internals
+from .._ops import torch_private
 
 
 def unfold(
@@ -29,7 +29,7 @@ def unfold(
         return
     if layer_key + "weight" not in state or layer_key + "bias" not in state:
         return
-    metadata, strict = internals.current_load()
+    metadata, strict = torch_private.current_load()
     version = metadata.get(prefix + second, {}).get("version")
     if version is None and strict:
         errors.append(
@@ -60,5 +60,5 @@ def _apart(module: nn.Module) -> Any:
     """`module`, with tensors of its own. One with a wrapper stays, since that is bound to it."""
     other = module if "forward" in vars(module) else copy.copy(module)
     with torch.inference_mode(False):
-        internals.untie(other, module)
+        torch_private.untie(other, module)
     return other

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from .._functional import subclasses
-from .._ops import cuda, internals, packed
+from .._ops import cuda, packed, torch_private
 from .._spec.neighbours import ACTIVATIONS, Activation, Epilogue, Norm, norm_fits
 from .frozen_layers import Frozen
 from .patches import is_patched
@@ -53,13 +53,13 @@ def run(layers: list[Any], input: Any) -> Any:
 
 def _operands(layer: Any) -> tuple[Any, Any]:
     """A computed weight or bias is not in this table."""
-    parameters = internals.parameters_of(layer)
+    parameters = torch_private.parameters_of(layer)
     return parameters.get("weight"), parameters.get("bias", NotImplemented)
 
 
 def _has_plain_operands(layer: Any) -> bool:
     weight, bias = _operands(layer)
-    return weight is not None and internals.is_real(weight) and internals.is_real(bias)
+    return weight is not None and torch_private.is_real(weight) and torch_private.is_real(bias)
 
 
 def _with_followers(layer: Any, waiting: list[Any], input: Any) -> Any:
@@ -90,7 +90,7 @@ def _may_fuse(layer: Any) -> bool:
 
 def _runs_unchanged(layer: Any) -> bool:
     return (
-        internals.only_runs_forward(layer)
+        torch_private.only_runs_forward(layer)
         and "_conv_forward" not in layer.__dict__
         and not is_patched(layer._namesake)
     )
@@ -108,7 +108,7 @@ def _peek(waiting: list[Any], hooked: bool = False) -> Any:
         if not (kind in _FOLDED or kind in _IDLE or _calls_in_turn(module)):
             return None
         name = "Sequential" if isinstance(module, nn.Sequential) else kind.__name__
-        if not hooked and (is_patched(name) or not internals.only_runs_forward(module)):
+        if not hooked and (is_patched(name) or not torch_private.only_runs_forward(module)):
             return None
         if kind in _FOLDED:
             return module
@@ -139,7 +139,7 @@ def _part(module: Any, input: Tensor, channels: int) -> Activation | Norm | None
     if norm.mean is None or norm.variance is None or not norm.eps > 0:
         return None
     tensors = [each for each in norm[:4] if each is not None]
-    are_plain = all(type(each) in internals.PLAIN_TYPES for each in tensors)
-    if not are_plain or internals.is_differentiating(norm[:4]):
+    are_plain = all(type(each) in torch_private.PLAIN_TYPES for each in tensors)
+    if not are_plain or torch_private.is_differentiating(norm[:4]):
         return None
     return norm if norm_fits(tensors, channels, input) else None

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._ops import internals
+from .._ops import torch_private
 from . import folded, followers
 from .conv import Conv1d, Conv2d, Conv3d, ConvNd
 from .conv_transpose import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, ConvTransposeNd
@@ -44,7 +44,7 @@ class FrozenSequence(nn.Sequential):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         super()._load_from_state_dict(state, prefix, *rest)
-        children = internals.children_of(self)
+        children = torch_private.children_of(self)
         for first, second in itertools.pairwise(list(children)):
             layer, norm = type(children[first]), type(children[second])
             if thawed_class(layer) in _TRANSPOSED and norm in followers.NORM_RANKS:

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._ops import internals, packed
+from .._ops import packed, torch_private
 from .._spec.neighbours import ACTIVATIONS, Epilogue, Norm, norm_fits
 from .frozen import LAYERS, frozen_class
 
@@ -42,7 +42,7 @@ def _layer(kernel: Any, transposed: bool, attributes: Any, widths: Any, mode: st
         keywords["padding_mode"] = mode.replace("constant", "zeros")
     try:
         kind = frozen_class(_LAYERS[f"Conv{'Transpose' * transposed}{rank}d"])
-        with internals.without_modes():
+        with torch_private.without_modes():
             return kind(groups, groups, kernel, groups=groups, device="meta", **keywords)
     except (KeyError, RuntimeError, ValueError):
         return None  # Stock then says what is wrong.
@@ -64,9 +64,9 @@ def _fused(input: Tensor, weight: Tensor, bias: Any, *arguments: Any) -> Tensor 
     if norm.mean is not None:
         tensors = [each for each in norm[:4] if each is not None]
         channels = weight.shape[1] * groups if transposed else weight.shape[0]
-        is_plain = all(map(internals.is_real, tensors)) and not internals.is_differentiating(
-            norm[:4]
-        )
+        is_plain = all(
+            map(torch_private.is_real, tensors)
+        ) and not torch_private.is_differentiating(norm[:4])
         if not (is_plain and norm.eps > 0 and norm_fits(tensors, channels, input)):
             return None
         epilogue = epilogue.then(norm)
@@ -96,13 +96,13 @@ def _in_stock(input: Tensor, weight: Tensor, bias: Any, *arguments: Any) -> Tens
     return getattr(torch.ops.aten, activation)(output, *numbers) if activation else output
 
 
-@internals.hide_from_dynamo
+@torch_private.hide_from_dynamo
 def _kernel(input: Tensor, weight: Tensor, bias: Any, *arguments: Any) -> Tensor:
-    if not internals.COMPLETE:
+    if not torch_private.COMPLETE:
         return _in_stock(input, weight, bias, *arguments)
     # TorchScript shows no call to a subclass's `__torch_function__`.
-    with internals.without_subclasses():
-        if type(input) not in internals.PLAIN_TYPES and internals.is_shallow(input):
+    with torch_private.without_subclasses():
+        if type(input) not in torch_private.PLAIN_TYPES and torch_private.is_shallow(input):
             input = input.as_subclass(Tensor)
         output = None
         if packed.takes(input, weight, bias):

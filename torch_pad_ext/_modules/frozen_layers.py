@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .._functional.conv import resolve_layer
-from .._ops import internals, packed, route, watching
+from .._ops import packed, route, torch_private, watching
 from .._spec.geometry import Geometry, PaddedGeometry
 from .._spec.neighbours import Epilogue
 from .._spec.operands import arguments_for
@@ -50,7 +50,7 @@ class Frozen(nn.Module):
         return self._methods() == self._our_methods
 
     def _watch(self) -> None:
-        watching.watch_afresh(internals.parameters_of(self).get("weight"))
+        watching.watch_afresh(torch_private.parameters_of(self).get("weight"))
 
     def _call_for(self, input: Any, weight: Any, geometry: Any = None) -> Call | None:
         """What `_fused` needs for a call that `packed.takes`, or None if it cannot make it.

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from .._ops import internals, shortcuts
-from .._ops.autocast import is_lowered
-from .._ops.shortcuts import Plan
+from .._ops import shortcuts, torch_private
+from .._ops.rules.autocast import is_lowered
+from .._ops.shortcuts import Shortcut
 from .._spec.geometry import Geometry, PaddedGeometry, padded_widths
 from .._spec.layout import is_channels_last
 
@@ -28,7 +28,7 @@ def is_always_contiguous(input: Tensor, weight: Tensor) -> bool:
     """Whether our operator's result is contiguous, for an input that may lack the batch."""
     if input.dim() == weight.dim():
         return not (is_channels_last(input) or is_channels_last(weight))
-    with internals.without_modes():
+    with torch_private.without_modes():
         return is_always_contiguous(input.unsqueeze(0), weight)
 
 
@@ -46,13 +46,13 @@ def keeps_layout(output: Tensor, input: Tensor, weight: Tensor, geometry: Geomet
     Stock's is channels-last only from oneDNN and cuDNN. Torch cannot be asked which it would pick
     while a graph is recorded, or before autocast has chosen the dtype, and contiguous is safe.
     """
-    if not internals.is_plain_eager((input, weight)) or internals.any_autocast_enabled():
+    if not torch_private.is_plain_eager((input, weight)) or torch_private.any_autocast_enabled():
         return input.is_cuda
     if output.is_contiguous():
         return True
     stride, before, after, dilation, groups, _ = geometry
     extra = [first - last for first, last in zip(before, after, strict=True)]
-    format = internals.stock_conv_format(
+    format = torch_private.stock_conv_format(
         input, weight, stride, before, dilation, True, extra, groups
     )
     return format != torch.contiguous_format
@@ -72,17 +72,19 @@ def like_stock_conv(
             return output.contiguous()
         if output.dim() != 5 or output.is_cuda:
             return output
-        if internals.is_plain_eager((input, weight)):
+        if torch_private.is_plain_eager((input, weight)):
             # Stock's choice of a backend also reads these settings.
             settings = torch.backends.mkldnn.enabled, torch.get_num_threads()
-            plan = shortcuts.find(_plan_conv3d, (settings, *geometry), input, weight)
-            if plan is not None:
-                return plan(output)
+            shortcut = shortcuts.find(_shortcut_of_conv3d, (settings, *geometry), input, weight)
+            if shortcut is not None:
+                return shortcut(output)
     keeps = (output.dim() != 5 or output.is_cuda) and not (circular and weight.is_contiguous())
     return output if keeps else output.contiguous()
 
 
-def _plan_conv3d(input: Tensor, weight: Tensor, _bias: None, _settings: Any, *fields: Any) -> Plan:
+def _shortcut_of_conv3d(
+    input: Tensor, weight: Tensor, _bias: None, _settings: Any, *fields: Any
+) -> Shortcut:
     """Asks about the tensors that stock would convolve, after its pad and autocast."""
     geometry = PaddedGeometry(*fields)
     stride, _, _, dilation, groups, modes, _ = geometry
@@ -94,12 +96,12 @@ def _plan_conv3d(input: Tensor, weight: Tensor, _bias: None, _settings: Any, *fi
     device = input.device
     is_cast = not input.is_meta and torch.is_autocast_enabled(device.type) and is_lowered(input)
     dtype = torch.get_autocast_dtype(device.type) if is_cast else input.dtype
-    with internals.without_modes():
+    with torch_private.without_modes():
         filters = torch.empty(weight.shape, dtype=dtype, device=device)
         padded = torch.empty(
             shape, dtype=dtype, device=device, memory_format=torch.channels_last_3d
         )
-        format = internals.stock_conv_format(
+        format = torch_private.stock_conv_format(
             padded, filters, stride, before, dilation, False, [0, 0, 0], groups
         )
     return lambda output: output.contiguous(memory_format=format)

@@ -21,7 +21,7 @@ from .._functional.pad import (
     pad,
     pad_axes,
     pad_to_multiple,
-    plan_flat,
+    shortcut_of_flat,
 )
 from .._ops import shortcuts
 from .layout import contiguous, like_stock_pad
@@ -33,9 +33,9 @@ from .patches import is_patched, name_namesakes
 def _pad_like_stock(input: Tensor, widths: list[int], mode: str) -> Tensor:
     """`pad`, whose result may have the layout of stock's."""
     if not torch.jit.is_scripting():
-        plan = shortcuts.find(plan_flat, (None, False, widths, mode), input)
-        if plan is not None:
-            return plan(input)
+        shortcut = shortcuts.find(shortcut_of_flat, (None, False, widths, mode), input)
+        if shortcut is not None:
+            return shortcut(input)
     return pad(input, widths, mode)
 
 

@@ -8,4 +8,4 @@ if torch.__version__ < "2.11.0.dev0":
         'Upgrade it with: pip install "torch>=2.11"'
     )
 
-from . import autocast, autograd, checkpointing, fakes, flops, vmap  # noqa: F401
+from .rules import autocast, autograd, checkpointing, fakes, flops, vmap  # noqa: F401

@@ -17,7 +17,7 @@ from .._spec.checks import KERNEL_DTYPES
 from .._spec.geometry import Geometry, PaddedGeometry
 from .._spec.layout import is_channels_last
 from .._spec.symbolic import holds
-from . import internals, settings
+from . import settings, torch_private
 
 # Stock's mirroring pads index with 32 bits, and spread the batch and the channels over a grid's
 # second and third axes.
@@ -34,7 +34,7 @@ def has_kernels(input: Tensor) -> bool:
     return input.is_cuda and IS_LOADED and _can_run(input.device.index)
 
 
-@internals.constant_in_dynamo
+@torch_private.constant_in_dynamo
 def _can_run(index: int) -> bool:
     return not _obstacle(index)
 
@@ -43,7 +43,7 @@ def _can_run(index: int) -> bool:
 def _obstacle(index: int) -> str:
     if index >= torch.cuda.device_count():  # Only a fake tensor can be there.
         return ""
-    with internals.without_modes():
+    with torch_private.without_modes():
         obstacle = bytes(_ops.cuda_obstacle(index)).decode()
     if obstacle:
         warnings.warn(

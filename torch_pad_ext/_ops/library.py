@@ -11,7 +11,7 @@ import torch
 
 from .._reference import conv as conv_reference
 from .._reference import pad as pad_reference
-from .internals import COMPLETE, Operator
+from .torch_private import COMPLETE, Operator
 
 CPU_BINARY = Path(__file__).parents[1] / ("_C.pyd" if sys.platform == "win32" else "_C.abi3.so")
 CUDA_BINARY = CPU_BINARY.with_name("_cuda.abi3.so")

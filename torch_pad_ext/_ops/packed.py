@@ -7,12 +7,13 @@ from torch import Tensor
 
 from .._spec import checks
 from .._spec.neighbours import Epilogue
-from . import fakes, internals
-from .internals import PLAIN_TYPES
+from . import torch_private
+from .rules import fakes
+from .torch_private import PLAIN_TYPES
 
 _ops = torch.ops._torch_pad_ext
 fused_conv = _ops.fused_conv.default
-_boxed_conv = internals.boxed(fused_conv)
+_boxed_conv = torch_private.boxed(fused_conv)
 # It has no derivative, and torch's stand-in for one would cost each call some microseconds.
 _registry = torch.library.Library("_torch_pad_ext", "IMPL")
 _registry.impl(fused_conv, torch.library.fallthrough_kernel, "Autograd")
@@ -36,8 +37,10 @@ def is_inference(input: Any, weight: Any, bias: Any) -> bool:
         and type(weight) in PLAIN_TYPES
         and (bias is None or type(bias) in PLAIN_TYPES)
         and input.dtype in checks.KERNEL_DTYPES
-        and not (input.is_mkldnn or internals.is_recording() or internals.any_autocast_enabled())
-        and not internals.is_differentiating((input, weight, bias))
+        and not (
+            input.is_mkldnn or torch_private.is_recording() or torch_private.any_autocast_enabled()
+        )
+        and not torch_private.is_differentiating((input, weight, bias))
     )
 
 
@@ -55,5 +58,5 @@ def convolve(
     transposed, rest = arguments
     if epilogue is not None:
         rest = *rest, *epilogue.norm[:5], *epilogue.activation[:3]
-    call = fused_conv if internals.is_intercepting() else _boxed_conv
+    call = fused_conv if torch_private.is_intercepting() else _boxed_conv
     return call(input, weight, bias, transposed, *rest)

@@ -2,7 +2,7 @@
 
 Those are recorded graphs, which have to run without this library, tensor subclasses, which know
 only stock operators, and the calls that `select` leaves to stock. An eager call on plain tensors
-follows its remembered plan instead.
+follows its remembered shortcut instead.
 """
 
 import operator
@@ -18,23 +18,23 @@ from .._spec import checks
 from .._spec.geometry import Geometry, PaddedGeometry
 from .._spec.layout import memory_format
 from .._spec.operands import operator_arguments, padded_arguments
-from . import cuda, plans, shortcuts
-from .autograd import ConvTranspose, Pad, PaddedConv, call
-from .internals import PLAIN_TYPES, is_recording, is_shallow
+from . import cuda, eager, shortcuts
+from .rules.autograd import ConvTranspose, Pad, PaddedConv, call
 from .select import keeps_to_our_operator, runs_our_kernels, runs_our_pad
-from .shortcuts import Plan, Planned
+from .shortcuts import Made, Shortcut
+from .torch_private import PLAIN_TYPES, is_recording, is_shallow
 
 Fill = tuple[float, float, int | None] | tuple[()]
 
 
-def _plan_pad(input: Tensor, _weight: None, _bias: None, *arguments: Any) -> Plan:
-    return plans.pad(input, *arguments)
+def _shortcut_of_pad(input: Tensor, _weight: None, _bias: None, *arguments: Any) -> Shortcut:
+    return eager.pad(input, *arguments)
 
 
 def pad(input: Tensor, widths: list[int], modes: list[int], fill: Fill = ()) -> Tensor:
-    plan = shortcuts.find(_plan_pad, (widths, modes, fill), input)
-    if plan is not None:
-        return plan(input)
+    shortcut = shortcuts.find(_shortcut_of_pad, (widths, modes, fill), input)
+    if shortcut is not None:
+        return shortcut(input)
     if not isinstance(input, Tensor):
         raise TypeError(f"input must be a Tensor, got {type(input).__name__}")
     if is_recording():  # A check of a dynamic size would tie the graph to it.
@@ -54,19 +54,21 @@ def pad(input: Tensor, widths: list[int], modes: list[int], fill: Fill = ()) -> 
     return output.contiguous(memory_format=memory_format(input))
 
 
-def _plan_convolution(input: Tensor, weight: Tensor, bias: Tensor | None, *fields: Any) -> Planned:
+def _shortcut_of_convolution(
+    input: Tensor, weight: Tensor, bias: Tensor | None, *fields: Any
+) -> Made:
     kind: Any = Geometry if len(fields) == len(Geometry._fields) else PaddedGeometry
-    plan = plans.convolution(input, weight, bias, kind(*fields))
-    return None if plan is None else plan.plan
+    found = eager.convolution(input, weight, bias, kind(*fields))
+    return None if found is None else found.shortcut
 
 
 def conv_transpose(
     input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
 ) -> Tensor:
     """Takes a batched input."""
-    plan = shortcuts.find(_plan_convolution, (*geometry,), input, weight, bias)
-    if plan is not None:
-        return plan(input, weight, bias)
+    shortcut = shortcuts.find(_shortcut_of_convolution, (*geometry,), input, weight, bias)
+    if shortcut is not None:
+        return shortcut(input, weight, bias)
     if runs_our_kernels(input, weight, bias, geometry):
         arguments = operator_arguments(input, weight, geometry)
         return call(ConvTranspose, (input, weight, bias), arguments)
@@ -83,9 +85,9 @@ def conv_transpose(
 
 def conv(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: PaddedGeometry) -> Tensor:
     """Takes a batched input."""
-    plan = shortcuts.find(_plan_convolution, (*geometry,), input, weight, bias)
-    if plan is not None:
-        return plan(input, weight, bias)
+    shortcut = shortcuts.find(_shortcut_of_convolution, (*geometry,), input, weight, bias)
+    if shortcut is not None:
+        return shortcut(input, weight, bias)
     if runs_our_kernels(input, weight, bias, geometry):
         return call(PaddedConv, (input, weight, bias), padded_arguments(input, weight, geometry))
     _check_bias_type(bias)

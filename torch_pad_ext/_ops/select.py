@@ -10,9 +10,9 @@ from .._spec import checks
 from .._spec.geometry import Geometry, PaddedGeometry
 from .._spec.operands import arguments_for
 from . import cuda, settings
-from .autocast import is_lowered
-from .internals import PLAIN_TYPES, is_real, is_recording, without_modes
+from .rules.autocast import is_lowered
 from .settings import STOCK
+from .torch_private import PLAIN_TYPES, is_real, is_recording, without_modes
 
 _ops = torch.ops._torch_pad_ext
 

@@ -1,7 +1,7 @@
 """Remembers how each eager call is made, so that a repeated one skips its checks and choices.
 
-A plan is a function of a call's tensors. It is kept under everything that went into choosing it:
-the other arguments, the tensors' types, layouts and need of gradients, and torch's settings.
+A shortcut is a function of a call's tensors. It is kept under everything that went into choosing
+it: the other arguments, the tensors' types, layouts and need of gradients, and torch's settings.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from .internals import (
+from .torch_private import (
     PLAIN_TYPES,
     any_autocast_enabled,
     has_function_mode,
@@ -22,21 +22,21 @@ from .internals import (
     without_function_modes,
 )
 
-Plan = Callable[..., Tensor]
+Shortcut = Callable[..., Tensor]
 
 
 class ByShape(NamedTuple):
-    """A convolution's plan that serves any strides, dtypes, gradients and autocast."""
+    """A convolution's shortcut that serves any strides, dtypes, gradients and autocast."""
 
-    plan: Plan
+    shortcut: Shortcut
 
 
-Planned = Plan | ByShape | None
+Made = Shortcut | ByShape | None
 # It takes the three tensors and then the arguments, and gives None for a call with no short way.
-Planner = Callable[..., Planned]
+Maker = Callable[..., Made]
 
 CAPACITY = 4096
-_plans: dict[Any, Plan | None] = {}
+_known: dict[Any, Shortcut | None] = {}
 _is_grad_enabled, _autocast_dtype = torch.is_grad_enabled, torch.get_autocast_dtype
 _is_deterministic = torch.are_deterministic_algorithms_enabled
 
@@ -45,11 +45,11 @@ generation = 0
 
 
 def find(
-    planner: Planner, arguments: tuple[Any, ...], input: Any, weight: Any = None, bias: Any = None
-) -> Plan | None:
-    """The plan of a call, or None if it must take the general route, as a wrong one does.
+    maker: Maker, arguments: tuple[Any, ...], input: Any, weight: Any = None, bias: Any = None
+) -> Shortcut | None:
+    """The shortcut of a call, or None if it must take the general route, as a wrong one does.
 
-    Each attribute that is read shows in a call's time, so a key leaves out what the plan's own call
+    Each attribute that is read shows in a call's time, so a key leaves out what the shortcut itself
     checks.
     """
     kind = type(input)
@@ -57,11 +57,11 @@ def find(
         return None
     if has_function_mode():  # Such as a default device, which would be asked about every attribute.
         with without_function_modes():
-            return find(planner, arguments, input, weight, bias)
+            return find(maker, arguments, input, weight, bias)
     try:
         # Unlike the arguments themselves, their bytes tell 1 from 1.0 and True, and can hold lists.
         shapes: tuple[Any, ...] = (
-            planner,
+            maker,
             dumps(arguments, 2),
             input.shape,
             input.device,
@@ -72,9 +72,9 @@ def find(
             if type(weight) not in PLAIN_TYPES or not (bias is None or type(bias) in PLAIN_TYPES):
                 return None
             shapes = shapes, weight.shape, is_cudnn_enabled()
-            plan = _plans.get(shapes)
-            if plan is not None:
-                return plan
+            shortcut = _known.get(shapes)
+            if shortcut is not None:
+                return shortcut
             real = type(weight) is Parameter or (type(weight), has_storage(weight))
             of_weight = real, weight.stride(), grads and weight.requires_grad
         key = (
@@ -87,26 +87,26 @@ def find(
             any_autocast_enabled() and _autocast_dtype("cpu"),
             of_weight,
         )
-        return _plans[key]
+        return _known[key]
     except KeyError:
-        return _planned(planner, shapes, key, arguments, input, weight, bias)
+        return _made(maker, shapes, key, arguments, input, weight, bias)
     except (RuntimeError, TypeError, ValueError):  # A size is symbolic, or a tensor has no strides.
         return None
 
 
-def _planned(planner: Planner, shapes: Any, key: Any, arguments: Any, *tensors: Any) -> Plan | None:
+def _made(maker: Maker, shapes: Any, key: Any, arguments: Any, *tensors: Any) -> Shortcut | None:
     if not _is_literal(arguments):
         return None
     try:
-        plan = planner(*tensors, *arguments)
+        shortcut = maker(*tensors, *arguments)
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
         return None
-    if isinstance(plan, ByShape):
-        key, plan = shapes, plan.plan
-    if len(_plans) >= CAPACITY:
-        _plans.clear()
-    _plans[key] = plan
-    return plan
+    if isinstance(shortcut, ByShape):
+        key, shortcut = shapes, shortcut.shortcut
+    if len(_known) >= CAPACITY:
+        _known.clear()
+    _known[key] = shortcut
+    return shortcut
 
 
 def _is_literal(value: Any) -> bool:
@@ -119,7 +119,7 @@ def _is_literal(value: Any) -> bool:
 
 
 def forget() -> None:
-    """Drops every plan. Whoever changes the selector's answers must call it."""
+    """Drops every shortcut. Whoever changes the selector's answers must call it."""
     global generation
     generation += 1
-    _plans.clear()
+    _known.clear()

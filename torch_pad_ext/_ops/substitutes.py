@@ -1,4 +1,4 @@
-"""Slower ways, in public names, to what `internals` must still do without a private name."""
+"""Slower ways, in public names, to what `torch_private` must still do without a private name."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from .._spec import checks
-from . import internals, library  # noqa: F401 (the second defines the operators)
+from . import library, torch_private  # noqa: F401 (the second defines the operators)
 
 _ops = torch.ops._torch_pad_ext
-_watch, _forget = internals.boxed(_ops.watch.default), internals.boxed(_ops.forget.default)
+_watch, _forget = torch_private.boxed(_ops.watch.default), torch_private.boxed(_ops.forget.default)
 # A weight that is written before every call, as a masked layer's is, would be packed for nothing.
 # So each watch that served at most one call doubles the calls until the next, up to this many.
 _LONGEST_PAUSE = 1024
@@ -35,7 +35,7 @@ class _Watch:
     def start(self, weight: Tensor) -> None:
         storage: Any = self.storage()
         vars(storage).update(_watch=self, resize_=self.resize_)
-        key = _watch(internals.lazy_clone(weight.detach()))
+        key = _watch(torch_private.lazy_clone(weight.detach()))
         self.forget = weakref.finalize(self, _unseen, _forget, key)
         self.forget.atexit = False
 
@@ -53,22 +53,22 @@ class _Watch:
         return UntypedStorage.resize_(storage, size)
 
 
-@internals.hide_from_dynamo
+@torch_private.hide_from_dynamo
 def _unseen(function: Callable[..., Any], *arguments: Any) -> Any:
-    with internals.without_modes(), internals.without_function_modes():
+    with torch_private.without_modes(), torch_private.without_function_modes():
         return function(*arguments)
 
 
 def watch(weight: Any) -> None:
     """Watches a dense `weight` if that is safe. For a watched one, this is one comparison."""
-    if type(weight) is torch.nn.Parameter and not internals.is_copy_on_write(weight):
+    if type(weight) is torch.nn.Parameter and not torch_private.is_copy_on_write(weight):
         _unseen(_renew, weight)
 
 
 def watch_afresh(weight: Any) -> None:
     """The same for anything, however often it has been written."""
     if type(weight) is torch.nn.Parameter and _can_watch(weight):
-        if (found := _watch_of(weight)) and not internals.is_copy_on_write(weight):
+        if (found := _watch_of(weight)) and not torch_private.is_copy_on_write(weight):
             found.end()
             found.pause = found.waiting = 0
         watch(weight)
@@ -76,7 +76,7 @@ def watch_afresh(weight: Any) -> None:
 
 def watch_own(weight: Tensor) -> None:
     """Watches any tensor that torch has just allocated, and to which no pointer is kept."""
-    if _can_watch(weight) and not internals.is_copy_on_write(weight):
+    if _can_watch(weight) and not torch_private.is_copy_on_write(weight):
         _unseen(_Watch(weight.untyped_storage()).start, weight)
 
 
@@ -90,8 +90,8 @@ def unwatch(weight: Any) -> None:
 
 def _can_watch(weight: Tensor) -> bool:
     return (
-        internals.COMPLETE
-        and internals.is_real(weight)
+        torch_private.COMPLETE
+        and torch_private.is_real(weight)
         and weight.is_cpu
         and weight.dtype in checks.KERNEL_DTYPES
         and 0 < weight.nbytes <= weight.untyped_storage().nbytes()
@@ -104,7 +104,7 @@ def _watch_of(weight: Tensor) -> _Watch | None:
 
 def _renew(weight: Tensor) -> None:
     # Another holder of the tensor may be a call that is reading the old witness's memory.
-    if not _can_watch(weight) or internals.is_held_elsewhere(weight):
+    if not _can_watch(weight) or torch_private.is_held_elsewhere(weight):
         return
     if found := _watch_of(weight):
         found.end()
@@ -112,11 +112,11 @@ def _renew(weight: Tensor) -> None:
             found.waiting -= 1
             return
     storage = weight.untyped_storage()
-    if internals.is_storage_shared(storage):
+    if torch_private.is_storage_shared(storage):
         return
     try:
         # It is refused for shared memory, mapped files, and memory that another library owns.
-        internals.lazy_clone(weight.detach())
+        torch_private.lazy_clone(weight.detach())
     except RuntimeError:
         return
     if not storage.resizable():
@@ -125,6 +125,8 @@ def _renew(weight: Tensor) -> None:
         with torch.inference_mode(weight.is_inference()):
             weight.data = old.clone()
         found = _Watch(weight.untyped_storage())
-        if internals.is_held_elsewhere(weight):  # Another thread has begun to read the old memory.
+        if torch_private.is_held_elsewhere(
+            weight
+        ):  # Another thread has begun to read the old memory.
             vars(found)["kept"] = old
     (found or _Watch(storage)).start(weight)

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Graph, GraphModule
 
-from .._ops import internals
+from .._ops import torch_private
 
 
 def aoti_configs() -> dict[str, Any]:
@@ -13,7 +13,7 @@ def aoti_configs() -> dict[str, Any]:
 
     A program must load this library before it loads such a package.
     """
-    return {"pre_grad_custom_pass": _rewrite} if internals.COMPLETE else {}
+    return {"pre_grad_custom_pass": _rewrite} if torch_private.COMPLETE else {}
 
 
 def _rewrite(graph: Graph) -> None:
@@ -26,5 +26,5 @@ def _rewrite(graph: Graph) -> None:
         # A package takes no gradients, whatever the model's parameters needed as it was exported.
         needs_gradient = isinstance(value, Tensor) and value.requires_grad
         node.meta["example_value"] = value.detach() if needs_gradient else value
-    with internals.not_exporting():
+    with torch_private.not_exporting():
         rewrite(module)

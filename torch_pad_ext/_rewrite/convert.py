@@ -12,7 +12,7 @@ from torch.nn.utils import parametrize
 
 from .._modules import conv, conv_transpose, pad
 from .._modules.frozen import LAYERS, thawed_class
-from .._ops import internals, watching
+from .._ops import torch_private, watching
 from . import weights
 from .copying import Model
 from .references import Redirection
@@ -56,7 +56,7 @@ def revert(model: Model) -> Model:
         new = _STOCK.get(thawed, kind if thawed in LAYERS else thawed)
         if new is not kind and (new is thawed or _stock_can_express(layer)):
             swap_class(layer, new)
-            watching.unwatch(internals.parameters_of(layer).get("weight"))
+            watching.unwatch(torch_private.parameters_of(layer).get("weight"))
     return model
 
 

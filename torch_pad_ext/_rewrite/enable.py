@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._ops import cuda, internals, lookup
+from .._ops import cuda, lookup, torch_private
 from .._ops.select import Choice
 from .._ops.settings import ENABLED, STOCK, Switch, lock, tune
 from .._spec.geometry import REFLECT, REPLICATE
@@ -63,13 +63,13 @@ def follow_environment() -> None:
 @functools.cache
 def _register_kernels() -> bool:
     """Returns whether they are in place. They then stay for the life of the process."""
-    if not internals.COMPLETE:
+    if not torch_private.COMPLETE:
         return False
     # Torch warns about the first kernel that is replaced in a process. A warning from C++ cannot be
     # filtered, so it is spent here, on an operator that only tests call.
     with lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        with internals.scoped_library("_torch_pad_ext", "IMPL") as spare:
+        with torch_private.scoped_library("_torch_pad_ext", "IMPL") as spare:
             spare.impl("pads_run", int, "CompositeExplicitAutograd")
         if _private.register_kernels():
             return True
@@ -84,7 +84,7 @@ def choices(op: Any, args: Sequence[Any]) -> list[Choice]:
     For `convolution_backward` it is one choice for the input's gradient and one for the weight's,
     where they are wanted.
     """
-    name = internals.schema(op).name.removeprefix("aten::")
+    name = torch_private.schema(op).name.removeprefix("aten::")
     if name not in ("convolution", "convolution_backward", *_PADS):
         return [Choice(STOCK, reason=f"{name} cannot be replaced")]
     if not all(_has_kernels(each) for each in args if isinstance(each, Tensor)):

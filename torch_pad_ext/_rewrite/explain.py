@@ -10,7 +10,7 @@ from .._modules.conv import _Conv
 from .._modules.conv_transpose import _ConvTranspose
 from .._modules.frozen_layers import Frozen
 from .._ops import packed, select, watching
-from .._ops.internals import PLAIN_TYPES, is_real
+from .._ops.torch_private import PLAIN_TYPES, is_real
 from .._spec.operands import arguments_for
 
 

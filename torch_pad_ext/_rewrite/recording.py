@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from .._ops import internals, library, packed, select
+from .._ops import library, packed, select, torch_private
 from .._ops.select import Choice
 from .._ops.settings import STOCK
 from .._reference import pad as pad_reference
@@ -110,7 +110,7 @@ def _stock_pad(op: Any, args: Any, output: Tensor) -> Operation:
 
 
 def _prepacked(op: Any, args: Any, kwargs: Any, output: Tensor) -> Operation:
-    name = internals.schema(op).name.removeprefix("aten::")
+    name = torch_private.schema(op).name.removeprefix("aten::")
     is_quantized = name.startswith(("quantized", "onednn"))
     reason = "it is quantized" if is_quantized else "torch has packed its weight"
     return _left(name, reason, args[0], output, lambda x: op(x, *args[1:], **kwargs))
@@ -136,7 +136,7 @@ def _our_pad(args: Any, output: Tensor) -> Operation:
 
 
 def _our_convolution(op: Any, args: Any, output: Tensor) -> Operation:
-    names = [argument.name for argument in internals.schema(op).arguments]
+    names = [argument.name for argument in torch_private.schema(op).arguments]
     given = dict(zip(names, args, strict=False))
     input, weight = args[:2]
     size, stride, before, dilation, groups, modes = (
@@ -178,7 +178,7 @@ def _signature(value: Any) -> Any:
     return tuple(map(_signature, value)) if isinstance(value, list | tuple) else repr(value)
 
 
-class Recorder(internals.DispatchMode):
+class Recorder(torch_private.DispatchMode):
     """`counts` has the calls of each operation by each module, in the order of their first."""
 
     def __init__(self, model: nn.Module | None) -> None:
@@ -207,7 +207,7 @@ class Recorder(internals.DispatchMode):
 
     def note(self, describe: Callable[..., Operation], *arguments: Any) -> None:
         """Only the first call of each kind keeps its tensors alive."""
-        with internals.without_modes(), internals.without_subclasses():
+        with torch_private.without_modes(), torch_private.without_subclasses():
             key = describe, _signature(arguments)
             if key not in self._known:
                 self._known[key] = describe(*arguments)
@@ -216,7 +216,7 @@ class Recorder(internals.DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = op(*args, **(kwargs or {}))
-        if op in internals.CONVOLUTIONS:
+        if op in torch_private.CONVOLUTIONS:
             self.has_traced |= op is not _aten.convolution.default
             self.note(_stock_convolution, args[:9], output)
         elif op in _STOCK_PADS:
@@ -227,7 +227,7 @@ class Recorder(internals.DispatchMode):
             self.note(_our_pad, args, output)
         elif op in _GRADIENTS:
             self.has_backward = True
-        elif isinstance(output, Tensor) and _PREPACKED.fullmatch(internals.schema(op).name):
+        elif isinstance(output, Tensor) and _PREPACKED.fullmatch(torch_private.schema(op).name):
             self.note(_prepacked, op, args, kwargs or {}, output)
         return output
 

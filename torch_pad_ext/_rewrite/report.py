@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._ops import internals
+from .._ops import torch_private
 from . import timing
 from .enable import disable, enable
 from .recording import Operation, recording
@@ -52,7 +52,7 @@ class Report:
 
     def __repr__(self) -> str:
         total = self.seconds[AS_IT_IS]
-        if not internals.COMPLETE:
+        if not torch_private.COMPLETE:
             return f"The model takes {_ms(total)} ms. No route uses our kernels on this torch."
         lines = _table(self.rows) if self.rows else ["The model ran no pad or convolution."]
         lines += [
@@ -117,12 +117,12 @@ def report(
 
 def _report(subject: Subject, arguments: Any, trains: bool, compiles: bool, show: Show) -> Report:
     def run(function: Function, differentiates: bool = False) -> float:
-        args, kwargs = internals.map_leaves(timing.fresh, arguments)
+        args, kwargs = torch_private.map_leaves(timing.fresh, arguments)
         if differentiates:
             return timing.seconds(lambda: timing.backward(function(*args, **kwargs)))
         return timing.seconds(lambda: function(*args, **kwargs))
 
-    if not internals.COMPLETE:
+    if not torch_private.COMPLETE:
         return Report([], 0.0, {AS_IT_IS: run(subject.function, trains)}, None)
     show("listing the calls")
     with disable(), recording(subject.model) as recorded:

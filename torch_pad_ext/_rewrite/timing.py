@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._ops import internals
+from .._ops import torch_private
 
 _MOST_CALLS = 4
 
@@ -70,7 +70,7 @@ def backward(result: Any) -> None:
 
 def _tensors(tree: Any) -> list[Tensor]:
     found: list[Any] = []
-    internals.map_leaves(lambda leaf: found.append(leaf) or leaf, tree)  # type: ignore[func-returns-value]
+    torch_private.map_leaves(lambda leaf: found.append(leaf) or leaf, tree)  # type: ignore[func-returns-value]
     # Many models return a dataclass that torch cannot take apart.
     others = [each for each in found if not isinstance(each, Tensor)]
     found += [value for each in others for value in getattr(each, "__dict__", {}).values()]

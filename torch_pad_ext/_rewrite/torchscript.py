@@ -15,7 +15,7 @@ import torch
 from torch import Node, Tensor, Value, nn
 
 from .._modules import frozen_conv  # noqa: F401 (defines the operator)
-from .._ops import internals, lookup, watching
+from .._ops import lookup, torch_private, watching
 from .._spec.neighbours import ACTIVATIONS
 from .copying import Model
 
@@ -60,7 +60,7 @@ def with_our_convolutions(model: Model) -> Model:
         if module not in replaced:
             is_script = isinstance(module, torch.jit.ScriptModule)
             replaced[module] = _rewritten(module) if is_script else module
-            for name, child in {} if is_script else internals.children_of(module).items():
+            for name, child in {} if is_script else torch_private.children_of(module).items():
                 if child is not None and visit(child) is not child:
                     module.add_module(name, replaced[child])
         return replaced[module]

@@ -18,7 +18,7 @@ from torch.nn.utils.spectral_norm import (
 )
 from torch.nn.utils.weight_norm import WeightNorm
 
-from .._ops import internals
+from .._ops import torch_private
 
 State = dict[str, Any]
 
@@ -53,7 +53,7 @@ class Recipe:
     def _weight_norms(self) -> dict[str, int]:
         """The axis of each tensor that is a weight norm."""
         lists = getattr(self.sources, "parametrizations", {}).items()
-        axes = {name: internals.weight_norm_axis(steps) for name, steps in lists}
+        axes = {name: torch_private.weight_norm_axis(steps) for name, steps in lists}
         axes |= {hook.name: hook.dim for hook in self.hooks if isinstance(hook, WeightNorm)}
         return {name: dim for name, dim in axes.items() if dim is not None and name in self.names}
 
@@ -84,7 +84,7 @@ class Recipe:
 
     def __call__(self, layer: nn.Module, state: State, prefix: str, *rest: Any) -> None:
         """Before loading, computes the plain tensors from the sources in `state`."""
-        own, (missing, _, errors) = internals.parameters_of(layer), rest[-3:]
+        own, (missing, _, errors) = torch_private.parameters_of(layer), rest[-3:]
         if not all(name in own for name in self.names):
             return
         keys = list(self.sources.state_dict())
@@ -135,7 +135,7 @@ class Loader:
         for g, v in [] if self.dim is None else _spellings(name):
             if prefix + g in state and prefix + v in state:
                 parts = state.pop(prefix + v), state.pop(prefix + g)
-                state[prefix + name] = internals.weight_norm(*parts, self.dim)
+                state[prefix + name] = torch_private.weight_norm(*parts, self.dim)
         found = [prefix + source for source in self.sources if prefix + source in state]
         if found:
             errors.append(
@@ -150,7 +150,7 @@ def make_plain(layer: Any) -> None:
     A tensor may be computed from another such, so the innermost go first: call this for children
     before their parent. One that is still in training mode may change at each call, and stays.
     """
-    before_forward = internals.weight_hooks(layer)[0]
+    before_forward = torch_private.weight_hooks(layer)[0]
     kinds = WeightNorm, SpectralNorm, prune.BasePruningMethod
     hooks = {key: hook for key, hook in reversed(before_forward.items()) if isinstance(hook, kinds)}
     is_parametrized = parametrize.is_parametrized(layer)
@@ -171,7 +171,7 @@ def make_plain(layer: Any) -> None:
         layer.__class__ = parametrize.type_before_parametrizations(layer)
         del layer.parametrizations
     used = [source for each in made_of.values() for source in each]
-    for name, tensor in [*internals.parameters_of(layer).items()]:
+    for name, tensor in [*torch_private.parameters_of(layer).items()]:
         if name in used:
             sources.register_parameter(name, tensor.requires_grad_(False))
     for name, tensor in layer.named_buffers(recurse=False, remove_duplicate=False):
@@ -206,17 +206,17 @@ def _sources_of(hook: Any) -> tuple[Any, list[str]]:
     elif isinstance(hook, SpectralNorm):
         name, ends = hook.name, ["orig", "u", "v"]
     else:
-        name, ends = internals.pruned_name(hook), ["orig", "mask"]  # type: ignore[assignment]
+        name, ends = torch_private.pruned_name(hook), ["orig", "mask"]  # type: ignore[assignment]
     return name, [f"{name}_{end}" for end in ends]
 
 
 def _serves_a_norm(hook: Any) -> bool:
     spectral = isinstance(hook, SpectralNormLoadStateDictPreHook | SpectralNormStateDictHook)
-    return spectral or internals.is_weight_norm_loader(hook)
+    return spectral or torch_private.is_weight_norm_loader(hook)
 
 
 def _drop_hooks(layer: nn.Module, unwanted: Any) -> None:
-    for hooks in internals.weight_hooks(layer)[1:]:
+    for hooks in torch_private.weight_hooks(layer)[1:]:
         for key, hook in list(hooks.items()):
-            if unwanted(internals.bare_hook(hook)):
+            if unwanted(torch_private.bare_hook(hook)):
                 del hooks[key]

@@ -65,7 +65,7 @@ Tensor input_gradient(const Tensor& grad, const Tensor& weight, const Indices& s
   for (Index a = static_cast<Index>(modes.size()) - 1; a >= 0; --a) {
     const ConvAxis axis = conv_axis(call.layouts, arguments, a);
     Index begin = kTransposed ? axis.begin : -axis.y_before;
-    Index end = kTransposed ? axis.end : axis.out_size - axis.y_before;
+    Index end = kTransposed ? axis.end : axis.y_extent - axis.y_before;
     const Index step = kTransposed ? axis.stride : -1;  // The offset's, for one more input before.
     if (modes[a] != 0) {  // A range far from the axis reads what a near one does.
       const Index period = greater(period_of(static_cast<Mode>(modes[a]), size[a]), 1);

@@ -1,4 +1,4 @@
-// The table of algorithms, and what an entry answers. The chooser, `freeze`, `explain`, the tests
+// The table of algorithms, and what an entry answers. The selector, `freeze`, `explain`, the tests
 // and the benchmarks know the algorithms only from here.
 #pragma once
 
@@ -43,8 +43,6 @@ struct Request {
   const PhaseSplits& phases;
   const PackedWeight* packed;  // Null where the weight is read from its tensor.
   bool allow_spreading;        // Whether a schedule that `spreads` will do.
-  // If not -1, the `Schedule::variant` that won this call before. Others need not be estimated.
-  Index variant = -1;
 };
 
 // One algorithm's way to make that call. It may refer to the request's plan and phases.
@@ -56,7 +54,6 @@ struct Schedule {
   std::function<bool(const ConvData&)> run;
   // Whether an overflow, or a weight that is not finite, can reach results that it has no term in.
   bool spreads = false;
-  Index variant = 0;  // Which of the algorithm's ways this is, for one that weighs many.
 
   // Only in answer to a request with a packed weight.
   Index form = 0, packed_bytes = 0;

@@ -168,8 +168,8 @@ void Candidate::run(const ConvData& data) const {
 }
 
 Packer::Packer(const ConvPlan& plan) {
-  const double plain = static_cast<double>(sum_size(plan.number)) * plan.groups * plan.in_channels *
-                       plan.out_channels * plan.total(&ConvAxis::kernel);
+  const double plain = static_cast<double>(sum_size(plan.number)) * plan.groups * plan.x_channels *
+                       plan.y_channels * plan.total(&ConvAxis::kernel);
   const double most = std::min<double>(
       std::max(machine::kPackedGrowth * plain, machine::kSmallPackedBytes), kMaxExtent);
   const PackedWeight any{PackedWeight::kAnyForm, nullptr, static_cast<Index>(most)};

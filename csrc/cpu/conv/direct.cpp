@@ -22,13 +22,13 @@ template <class S>
 Spoiled find_spoiled(const ConvPlan& plan, const S* w) {
   const Indices taps = tap_offsets(plan);
   const bool to_y = plan.target == Target::kY;
-  const Index channels = plan.groups * (to_y ? plan.out_channels : plan.in_channels);
+  const Index channels = plan.groups * (to_y ? plan.y_channels : plan.x_channels);
   Spoiled found{std::vector<char>(channels), std::vector<char>(channels * taps.size())};
-  for (Index in = 0; in < plan.groups * plan.in_channels; ++in) {
-    for (Index co = 0; co < plan.out_channels; ++co) {
-      const Index channel = to_y ? in / plan.in_channels * plan.out_channels + co : in;
+  for (Index in = 0; in < plan.groups * plan.x_channels; ++in) {
+    for (Index co = 0; co < plan.y_channels; ++co) {
+      const Index channel = to_y ? in / plan.x_channels * plan.y_channels + co : in;
       char* row = &found.nan_taps[channel * taps.size()];
-      const S* first = w + in * plan.w_in_stride + co * plan.w_out_stride;
+      const S* first = w + in * plan.w_x_stride + co * plan.w_y_stride;
       for (Index tap : taps) {
         found.channels[channel] |= !std::isfinite(widen(first[tap]));
         *row++ |= std::isnan(widen(first[tap]));
@@ -103,11 +103,11 @@ class Direct {
 
   void run_position(Index group, Index at) {
     const Target target = plan_.target;
-    for (Index ci = 0; ci < (target == Target::kY ? 1 : plan_.in_channels); ++ci) {
-      for (Index co = 0; co < (target == Target::kX ? 1 : plan_.out_channels); ++co) {
-        const Index in = group * plan_.in_channels + ci, out = group * plan_.out_channels + co;
+    for (Index ci = 0; ci < (target == Target::kY ? 1 : plan_.x_channels); ++ci) {
+      for (Index co = 0; co < (target == Target::kX ? 1 : plan_.y_channels); ++co) {
+        const Index in = group * plan_.x_channels + ci, out = group * plan_.y_channels + co;
         const Index x = in * plan_.x_channel_stride, y = out * plan_.y_channel_stride;
-        const Index w = in * plan_.w_in_stride + co * plan_.w_out_stride;
+        const Index w = in * plan_.w_x_stride + co * plan_.w_y_stride;
         S& result = (target == Target::kY ? y_ + y : target == Target::kX ? x_ + x : w_ + w)[at];
         const Index channel = target == Target::kY ? out : in;
         if (spoiled_ && (!spoiled_->channels[channel] || has_nan_term(0, channel))) continue;
@@ -136,17 +136,17 @@ class Direct {
     double total = 0;
     // Stopping at a NaN keeps a diverged model from crawling.
     for (Index t = 0; t < terms.count && !std::isnan(total); ++t) {
-      const Index i = source_of(axis.mode, axis.in_size, terms.i + t * terms.i_step);
+      const Index i = source_of(axis.mode, axis.x_size, terms.i + t * terms.i_step);
       const Index xt = x + i * axis.x_stride, wt = w + (terms.k + t * terms.k_step) * axis.w_stride;
       const Index yt = y + axis.y_source(terms.o + t * terms.o_step) * axis.y_stride;
       if (a + 1 < plan_.rank) {
         total += sum(a + 1, xt, wt, yt);
       } else if (plan_.target == Target::kY) {
         total +=
-            product(x_ + xt, plan_.x_channel_stride, w_ + wt, plan_.w_in_stride, plan_.in_channels);
+            product(x_ + xt, plan_.x_channel_stride, w_ + wt, plan_.w_x_stride, plan_.x_channels);
       } else if (plan_.target == Target::kX) {
-        total += product(y_ + yt, plan_.y_channel_stride, w_ + wt, plan_.w_out_stride,
-                         plan_.out_channels);
+        total +=
+            product(y_ + yt, plan_.y_channel_stride, w_ + wt, plan_.w_y_stride, plan_.y_channels);
       } else {
         total += product(x_ + xt, 0, y_ + yt, 0, 1);
       }
@@ -167,10 +167,10 @@ double direct_cycles(const ConvPlan& plan) {
   for (int a = 0; a < plan.rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
     pairs *= static_cast<double>(axis.kernel) *
-             lesser(axis.end - axis.begin, ceil_div(axis.out_size, axis.stride));
+             lesser(axis.end - axis.begin, ceil_div(axis.y_extent, axis.stride));
     positions *= axis.*target_size(plan.target);
   }
-  const double in = plan.in_channels, out = plan.out_channels;
+  const double in = plan.x_channels, out = plan.y_channels;
   const double sums = plan.target == Target::kY ? out : plan.target == Target::kX ? in : in * out;
   return pairs * (kTermCycles * in * out + kTapCycles * sums) +
          positions * (kPositionCycles + kAxisCycles * plan.rank * sums);

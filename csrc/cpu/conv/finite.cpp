@@ -10,8 +10,8 @@ namespace tpe::cpu {
 
 bool is_weight_finite(const ConvPlan& plan, const ConvData& data) {
   // The weight's axes as (stride, size), from the outermost in memory.
-  std::vector<std::pair<Index, Index>> axes{{plan.w_in_stride, plan.groups * plan.in_channels},
-                                            {plan.w_out_stride, plan.out_channels}};
+  std::vector<std::pair<Index, Index>> axes{{plan.w_x_stride, plan.groups * plan.x_channels},
+                                            {plan.w_y_stride, plan.y_channels}};
   for (int a = 0; a < plan.rank; ++a) axes.push_back({plan.axes[a].w_stride, plan.axes[a].kernel});
   std::sort(axes.rbegin(), axes.rend());
 

@@ -9,7 +9,7 @@ void finish_target(const ConvPlan& plan, const ConvData& data) {
   constexpr double kTileElements = 8192;
   const bool to_y = plan.target == Target::kY;
   const TensorView view = to_y ? y_view(plan) : x_view(plan);
-  const Index channels = plan.groups * (to_y ? plan.out_channels : plan.in_channels);
+  const Index channels = plan.groups * (to_y ? plan.y_channels : plan.x_channels);
   Extents extent{}, unit{};
   for (int a = 0; a < plan.rank; ++a) extent[a] = view.axes[a].size, unit[a] = 1;
   Tiling tiling(plan.rank, extent, {}, unit);

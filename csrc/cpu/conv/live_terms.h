@@ -8,8 +8,8 @@
 namespace tpe::cpu {
 
 inline Index ConvAxis::* target_size(Target target) {
-  return target == Target::kY   ? &ConvAxis::out_size
-         : target == Target::kX ? &ConvAxis::in_size
+  return target == Target::kY   ? &ConvAxis::y_extent
+         : target == Target::kX ? &ConvAxis::x_size
                                 : &ConvAxis::kernel;
 }
 
@@ -24,12 +24,12 @@ inline Terms terms_of(Target target, const ConvAxis& axis, Index at) {
   if (target == Target::kW) {
     const Index base = at * dilation - axis.offset;
     const Index first = greater(axis.begin, ceil_div(-base, stride));
-    const Index end = lesser(axis.end, ceil_div(axis.out_size - base, stride));
+    const Index end = lesser(axis.end, ceil_div(axis.y_extent - base, stride));
     return {end - first, first, at, first * stride + base, 1, 0, stride};
   }
   if (target == Target::kX) {
     const Index base = at * stride - axis.offset, first = greater(0, ceil_div(-base, dilation));
-    const Index end = lesser(axis.kernel, ceil_div(axis.out_size - base, dilation));
+    const Index end = lesser(axis.kernel, ceil_div(axis.y_extent - base, dilation));
     return {end - first, at, first, base + first * dilation, 0, 1, dilation};
   }
   const Index reached = at + axis.offset, common = dilation == 1 ? 1 : std::gcd(stride, dilation);

@@ -1,4 +1,4 @@
-// What the chooser assumes about a processor. Every tuning constant of the convolutions is here.
+// What the selector assumes about a processor. Every tuning constant of the convolutions is here.
 //
 // A cycle is that of one core that does two vector multiply-adds in each. The figures are fitted to
 // `python -m benchmarks.algorithms`. None depends on the number of threads, so neither do the
@@ -13,8 +13,8 @@ namespace tpe::cpu::machine {
 constexpr double kFarByteCycles = 0.2;     // From beyond a core's caches, with the wait not hidden.
 constexpr double kMaxTileBytes = 8 << 20;  // No thread's tiles may exceed this.
 
-// Below this the direct sum is over before another algorithm is planned.
-constexpr double kPlanningCycles = 30000;
+// Below this a call is over before stock has set a kernel up.
+constexpr double kTinyCycles = 30000;
 // A weight is packed ahead in the form that suits an input of about this many positions.
 constexpr double kTypicalPositions = 16384;
 // Packing may add this many times a weight's size in the type of its sums, or a few MiB if more.

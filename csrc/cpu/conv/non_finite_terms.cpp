@@ -24,15 +24,15 @@ class Channel {
         first_weight_(static_cast<S*>(data.w)),
         has_term_(has_term),
         of_x_(of_x),
-        others_(of_x ? plan.out_channels : plan.in_channels),
+        others_(of_x ? plan.y_channels : plan.x_channels),
         other_stride_(of_x ? plan.y_channel_stride : plan.x_channel_stride),
-        w_stride_(of_x ? plan.w_out_stride : plan.w_in_stride),
+        w_stride_(of_x ? plan.w_y_stride : plan.w_x_stride),
         open_taps_(plan.total(&ConvAxis::kernel)) {
-    const Index group = channel / (of_x ? plan.in_channels : plan.out_channels);
+    const Index group = channel / (of_x ? plan.x_channels : plan.y_channels);
     other_ = static_cast<const S*>(of_x ? data.y : data.x) + group * others_ * other_stride_;
-    w_ = static_cast<S*>(data.w) + (of_x ? channel * plan.w_in_stride
-                                         : group * others_ * plan.w_in_stride +
-                                               channel % plan.out_channels * plan.w_out_stride);
+    w_ = static_cast<S*>(data.w) +
+         (of_x ? channel * plan.w_x_stride
+               : group * others_ * plan.w_x_stride + channel % plan.y_channels * plan.w_y_stride);
   }
 
   bool is_open() const { return open_taps_ > 0; }
@@ -66,7 +66,7 @@ class Channel {
       const Index k = terms.k + t * terms.k_step;
       const Index at =
           of_x_ ? axis.y_source(terms.o + t * terms.o_step) * axis.y_stride
-                : source_of(axis.mode, axis.in_size, terms.i + t * terms.i_step) * axis.x_stride;
+                : source_of(axis.mode, axis.x_size, terms.i + t * terms.i_step) * axis.x_stride;
       add_terms(value, a + 1, tap * axis.kernel + k, w + k * axis.w_stride, other + at);
     }
   }
@@ -155,8 +155,8 @@ template <class S>
 void add_tensor(const ConvPlan& plan, const ConvData& data, bool of_x, char* has_term) {
   const TensorView view = of_x ? x_view(plan) : y_view(plan);
   const std::vector<Box> boxes = reached_boxes(plan, of_x);
-  const Index count = plan.groups * (of_x ? plan.in_channels : plan.out_channels);
-  const Index threads = threads_for(1.0 * count * plan.total(&ConvAxis::in_size));
+  const Index count = plan.groups * (of_x ? plan.x_channels : plan.y_channels);
+  const Index threads = threads_for(1.0 * count * plan.total(&ConvAxis::x_size));
   parallel(ceil_div(count, kChannels), threads, [&](Index begin, Index end) {
     for (Index first = begin * kChannels; first < end * kChannels; first += kChannels) {
       std::vector<Channel<S>> channels;
@@ -170,7 +170,7 @@ void add_tensor(const ConvPlan& plan, const ConvData& data, bool of_x, char* has
 }  // namespace
 
 void add_non_finite_terms(const ConvPlan& plan, const ConvData& data) {
-  std::vector<char> has_term(plan.groups * plan.in_channels * plan.out_channels *
+  std::vector<char> has_term(plan.groups * plan.x_channels * plan.y_channels *
                              plan.total(&ConvAxis::kernel));
   with_number(plan.number, [&](auto zero) {
     for (bool of_x : {true, false}) add_tensor<decltype(zero)>(plan, data, of_x, has_term.data());

@@ -151,7 +151,7 @@ Tiling Phases::tiling(const ConvPlan& plan, const Extents& unit) const {
   for (int a = 0; a < rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
     extent[a] =
-        plan.target == Target::kX ? axis.in_size : ceil_div(axis.out_size + anchor[a], axis.stride);
+        plan.target == Target::kX ? axis.x_size : ceil_div(axis.y_extent + anchor[a], axis.stride);
     halo[a] = high[a] - low[a];
   }
   return {rank, extent, halo, unit};

@@ -12,7 +12,7 @@ TensorView x_view(const ConvPlan& plan) {
                   plan.target == Target::kY ? plan.input_slope : 1};
   for (int a = 0; a < plan.rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
-    view.axes[a] = {axis.in_size, axis.x_stride, 1, 0, axis.begin, axis.end, axis.mode};
+    view.axes[a] = {axis.x_size, axis.x_stride, 1, 0, axis.begin, axis.end, axis.mode};
   }
   return view;
 }
@@ -26,7 +26,7 @@ TensorView y_view(const ConvPlan& plan) {
   for (int a = 0; a < plan.rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
     view.axes[a] = {axis.y_size,   axis.y_stride,  1,
-                    axis.y_before, -axis.y_before, axis.out_size - axis.y_before,
+                    axis.y_before, -axis.y_before, axis.y_extent - axis.y_before,
                     axis.y_mode};
   }
   return view;

@@ -24,11 +24,11 @@ constexpr std::string_view kLean[] = {"pointwise", "pixel_gemm", "matrix_vector"
 
 struct Counts {
   explicit Counts(const ConvPlan& plan)
-      : positions(plan.total(&ConvAxis::in_size)),
+      : positions(plan.total(&ConvAxis::x_size)),
         taps(plan.total(&ConvAxis::kernel)),
-        pairs(1.0 * plan.groups * plan.in_channels * plan.out_channels),
-        x(positions * plan.groups * plan.in_channels),
-        y(1.0 * plan.total(&ConvAxis::out_size) * plan.groups * plan.out_channels) {
+        pairs(1.0 * plan.groups * plan.x_channels * plan.y_channels),
+        x(positions * plan.groups * plan.x_channels),
+        y(1.0 * plan.total(&ConvAxis::y_extent) * plan.groups * plan.y_channels) {
     for (const ConvAxis* axis = plan.axes; axis != plan.axes + plan.rank; ++axis) {
       dilated |= axis->dilation > 1, extended |= axis->y_mode != Mode::kConstant;
     }
@@ -44,7 +44,7 @@ bool unfolds(const ConvPlan& plan, const Counts& counts) {
   const bool large_kernel =
       last > 1 && lesser(plan.axes[last].kernel, plan.axes[last - 1].kernel) > 3;
   return plan.number == Number::kFloat64 ||
-         (plan.groups == 1 && plan.axes[0].in_size == 1 && !large_kernel &&
+         (plan.groups == 1 && plan.axes[0].x_size == 1 && !large_kernel &&
           (plan.transposed ? counts.x : counts.y) <= kUnfoldedElements);
 }
 
@@ -66,11 +66,11 @@ const Costs& onednn_kernel(const ConvPlan& plan, const Counts& counts, bool has_
   }
   // With instructions for a half type, it has direct kernels for narrow groups too.
   const bool is_narrow =
-      plan.groups > 1 ? lesser(plan.in_channels, plan.out_channels) < kFewChannels
-                      : channels_last && target == Target::kY && plan.out_channels < kFewChannels;
+      plan.groups > 1 ? lesser(plan.x_channels, plan.y_channels) < kFewChannels
+                      : channels_last && target == Target::kY && plan.y_channels < kFewChannels;
   if (is_narrow && !(has_units && channels_last)) return kGemm;
   const bool of_frames =
-      plan.out_channels == 1 && plan.axes[plan.rank - 1].stride >= machine::kLeastFrame;
+      plan.y_channels == 1 && plan.axes[plan.rank - 1].stride >= machine::kLeastFrame;
   if (of_frames && target == Target::kX) return kGemm;
   if (channels_last) return target == Target::kW ? kChannelsLastToW : kChannelsLast;
   return target == Target::kW ? kToW : target == Target::kY ? kToY : kToX;
@@ -94,7 +94,7 @@ double stock_cycles(const Candidate& best, bool is_stocks_own) {
   // A tiny call is over too soon to matter, and our own layers keep our kernels' guarantees.
   if (is_stocks_own && counts.pairs * counts.taps * counts.positions < kTinyProducts)
     return kLeastCallCycles;
-  if (best.schedule.cycles < machine::kPlanningCycles) {
+  if (best.schedule.cycles < machine::kTinyCycles) {
     const bool sets_nothing_up =
         size_of(plan.number) > 2 && plan.groups == 1 && unfolds(plan, counts);
     return sets_nothing_up ? best.schedule.cycles + kLeastCallCycles : HUGE_VAL;
@@ -102,11 +102,11 @@ double stock_cycles(const Candidate& best, bool is_stocks_own) {
 
   const BFloat16Units units = units_for(plan.number);
   const bool has_units = units != BFloat16Units::kNone;
-  const bool is_dense = lesser(plan.in_channels, plan.out_channels) >= kDenseChannels;
+  const bool is_dense = lesser(plan.x_channels, plan.y_channels) >= kDenseChannels;
   // AMX multiplies 16 times as fast as vectors of float32, and Winograd saves at most 4.6.
   if (units == BFloat16Units::kMatrices && is_dense) return kMatrixCallCycles;
 
-  const double weights = counts.pairs * counts.taps, batch = plan.axes[0].in_size;
+  const double weights = counts.pairs * counts.taps, batch = plan.axes[0].x_size;
   const bool half = size_of(plan.number) == 2, unfolded = !half && unfolds(plan, counts);
   const bool emulated = stock_emulates(plan.number);
   const Costs& costs = emulated                            ? kGemm
@@ -115,7 +115,7 @@ double stock_cycles(const Candidate& best, bool is_stocks_own) {
                                                            : kUnfolded;
   // A channels-last kernel fills whole vectors with result channels.
   const Index lanes = lanes_of(plan.number),
-              results = plan.target == Target::kY ? plan.out_channels : plan.in_channels;
+              results = plan.target == Target::kY ? plan.y_channels : plan.x_channels;
   const double filled =
       &costs == &kChannelsLast && !has_units ? 1.0 * results / round_up(results, lanes) : 1;
   const double rate = 2 * lanes * filled * (has_units ? 2 : 1);
@@ -124,12 +124,12 @@ double stock_cycles(const Candidate& best, bool is_stocks_own) {
           (costs.product * counts.taps * counts.positions + costs.live_product * live_pairs(plan)) /
           rate +
       costs.weight * weights * (unfolded ? batch : 1) +
-      costs.column * counts.taps * counts.positions * plan.groups * plan.out_channels +
+      costs.column * counts.taps * counts.positions * plan.groups * plan.y_channels +
       costs.element * (counts.x + counts.y) + costs.matrix * batch * plan.groups + costs.call +
       kPadCycles * counts.extended * counts.y;
 
   // What every algorithm of ours pays beside its estimate.
-  const double setup = kOurChannelCycles * plan.groups * (plan.in_channels + plan.out_channels) +
+  const double setup = kOurChannelCycles * plan.groups * (plan.x_channels + plan.y_channels) +
                        kOurTapCycles * counts.taps + kOurWeightCycles * weights + kOurCallCycles;
   const bool is_lean = std::ranges::count(kLean, best.name) > 0;
   const double beside =

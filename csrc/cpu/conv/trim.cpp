@@ -18,7 +18,7 @@ Index frame_size(const ConvPlan& plan) {
 bool is_zero_frame(const ConvPlan& plan, const void* y, Index frame) {
   const Index size = size_of(plan.number), bytes = frame_size(plan) * size;
   for (Index n = 0; n < plan.axes[0].y_size; ++n) {
-    for (Index c = 0; c < plan.groups * plan.out_channels; ++c) {
+    for (Index c = 0; c < plan.groups * plan.y_channels; ++c) {
       const Index at =
           n * plan.axes[0].y_stride + c * plan.y_channel_stride + frame * plan.axes[1].y_stride;
       const char* start = static_cast<const char*>(y) + at * size;
@@ -31,17 +31,16 @@ bool is_zero_frame(const ConvPlan& plan, const void* y, Index frame) {
 bool view_as_frames(ConvPlan& plan) {
   ConvAxis& axis = plan.axes[plan.rank - 1];
   const Index stride = axis.stride;
-  if (plan.groups * plan.out_channels > 1 || stride < machine::kLeastFrame || axis.dilation > 1 ||
+  if (plan.groups * plan.y_channels > 1 || stride < machine::kLeastFrame || axis.dilation > 1 ||
       axis.y_mode != Mode::kConstant || axis.kernel % stride || axis.offset % stride ||
-      axis.out_size % stride ||
-      plan.total(&ConvAxis::in_size) <= machine::overlap_add::kFewPositions) {
+      axis.y_extent % stride ||
+      plan.total(&ConvAxis::x_size) <= machine::overlap_add::kFewPositions) {
     return false;
   }
-  plan.out_channels = stride, plan.y_channel_stride = axis.y_stride,
-  plan.w_out_stride = axis.w_stride;
+  plan.y_channels = stride, plan.y_channel_stride = axis.y_stride, plan.w_y_stride = axis.w_stride;
   if (plan.transposed) plan.bias_stride = 0;
   axis.stride = 1, axis.kernel /= stride, axis.offset /= stride,
-  axis.y_size = axis.out_size /= stride;
+  axis.y_size = axis.y_extent /= stride;
   axis.y_stride *= stride, axis.w_stride *= stride;
   return true;
 }
@@ -54,7 +53,7 @@ Trimmed::Trimmed(const ConvPlan& whole) : plan(whole) {
     const Index lowest = axis.begin * axis.stride - axis.offset;
     const Index highest = (axis.end - 1) * axis.stride - axis.offset;
     const Index first = greater(ceil_div(-highest, axis.dilation), 0);
-    const Index end = lesser(ceil_div(axis.out_size - lowest, axis.dilation), axis.kernel);
+    const Index end = lesser(ceil_div(axis.y_extent - lowest, axis.dilation), axis.kernel);
     if (first >= end || end - first == axis.kernel) continue;
     has_fewer_taps = true;
     first_weight += first * axis.w_stride;
@@ -63,7 +62,7 @@ Trimmed::Trimmed(const ConvPlan& whole) : plan(whole) {
     if (axis.kernel == 1) axis.dilation = 1;
   }
   // With few positions the time is in reading the weight, which is fastest as a whole.
-  if (has_fewer_taps && plan.total(&ConvAxis::in_size) <= machine::overlap_add::kFewPositions &&
+  if (has_fewer_taps && plan.total(&ConvAxis::x_size) <= machine::overlap_add::kFewPositions &&
       plan.total(&ConvAxis::kernel) > machine::kTrimmedShare * whole.total(&ConvAxis::kernel)) {
     plan = whole, first_weight = 0, has_fewer_taps = false;
   }
@@ -74,12 +73,12 @@ ConvPlan flattened(ConvPlan plan, int first) {
   for (; plan.rank - 1 > first; --plan.rank) {
     ConvAxis &outer = plan.axes[plan.rank - 2], &inner = plan.axes[plan.rank - 1];
     if (!passes_through(outer) || !passes_through(inner)) break;
-    if (inner.in_size == 1) continue;
-    if (outer.in_size > 1 && (outer.x_stride != inner.in_size * inner.x_stride ||
-                              outer.y_stride != inner.in_size * inner.y_stride)) {
+    if (inner.x_size == 1) continue;
+    if (outer.x_size > 1 && (outer.x_stride != inner.x_size * inner.x_stride ||
+                             outer.y_stride != inner.x_size * inner.y_stride)) {
       break;
     }
-    const Index size = outer.in_size * inner.in_size;
+    const Index size = outer.x_size * inner.x_size;
     outer = {size, size, 1, 1, 1, 0, inner.x_stride, inner.y_stride, 1, 0, size, Mode::kConstant};
   }
   return plan;
@@ -97,7 +96,7 @@ std::optional<std::pair<ConvPlan, ConvData>> without_zero_frames(const ConvPlan&
   if (frames == 0) return {};
   std::pair<ConvPlan, ConvData> call{plan, data};
   ConvAxis& axis = call.first.axes[1];
-  axis.offset += frames, axis.y_size = axis.out_size -= frames;
+  axis.offset += frames, axis.y_size = axis.y_extent -= frames;
   call.second.y = static_cast<char*>(data.y) + frames * time.y_stride * size_of(plan.number);
   // A zero of the input still turns a weight that is not finite into NaN.
   if (Trimmed(call.first).plan.axes[1].kernel == time.kernel || !is_weight_finite(plan, data))

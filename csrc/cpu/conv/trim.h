@@ -24,7 +24,7 @@ struct Trimmed {
 // Whether each position of x meets just the same position of y.
 inline bool passes_through(const ConvAxis& axis) {
   return axis.kernel == 1 && axis.stride == 1 && axis.offset == 0 && axis.y_before == 0 &&
-         axis.in_size == axis.y_size;
+         axis.x_size == axis.y_size;
 }
 
 // The same plan, with its last axes from `first` on as one, as far as they only pass positions

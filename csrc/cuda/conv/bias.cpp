@@ -8,10 +8,10 @@ Schedule schedule_bias(const ConvPlan& plan) {
   // The gradient that is summed, which is x in a plain layer, takes the place of y.
   ConvPlan sums = plan;
   sums.groups = plan.biased_channels();
-  sums.in_channels = sums.out_channels = 1;
+  sums.x_channels = sums.y_channels = 1;
   sums.y_channel_stride = plan.transposed ? plan.y_channel_stride : plan.x_channel_stride;
-  sums.x_channel_stride = sums.w_out_stride = 0;
-  sums.w_in_stride = 1;
+  sums.x_channel_stride = sums.w_y_stride = 0;
+  sums.w_x_stride = 1;
   for (int a = 0; a < plan.rank; ++a) {
     const Window grad = plan.transposed ? y_window(plan.axes[a]) : x_window(plan.axes[a]);
     const Index size = grad.size;

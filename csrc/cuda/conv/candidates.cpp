@@ -42,7 +42,7 @@ double pass_seconds(const ConvPlan& plan, Target tensor) {
 }
 
 double library_seconds(const ConvPlan& plan) {
-  const double products = 1.0 * element_count(plan, Target::kW) * plan.total(&ConvAxis::in_size);
+  const double products = 1.0 * element_count(plan, Target::kW) * plan.total(&ConvAxis::x_size);
   return (pass_seconds(plan, Target::kX) + pass_seconds(plan, Target::kY)) / 2 +
          products * size_of(plan.number) / 2 / kHalfProductsPerSecond;
 }

@@ -59,7 +59,7 @@ void fold_norm(Context& context, const cpu::Rows& norm, Index channels, cpu::Epi
 void finish_target(Context& context, const ConvPlan& plan, const ConvData& data) {
   const bool to_y = plan.target == Target::kY;
   const Index count = element_count(plan, plan.target);
-  const Divider<int> channels = plan.groups * (to_y ? plan.out_channels : plan.in_channels);
+  const Divider<int> channels = plan.groups * (to_y ? plan.y_channels : plan.x_channels);
   const Divider<int> stretch = greater(to_y ? plan.y_channel_stride : plan.x_channel_stride, 1);
   with_narrow_number(plan.number, [&](auto zero) {
     using S = decltype(zero);

@@ -13,7 +13,7 @@ GatherAxis gather_axis(const ConvAxis& from, Target target) {
   const Index first = to_y ? 0 : from.begin;
   GatherAxis axis;
   axis.source = to_y ? x_window(from) : y_window(from);
-  axis.size = to_y ? from.out_size : from.end - from.begin;
+  axis.size = to_y ? from.y_extent : from.end - from.begin;
   axis.scale = to_y ? 1 : from.stride;
   axis.phases = to_y ? from.stride : 1;
   axis.shift = floor_mod(from.offset, axis.phases.value);
@@ -46,11 +46,11 @@ std::optional<Gather> as_gather(const Volume& plan) {
     target = to_y ? of_y : of_x;
   };
   gather.groups = plan.groups;
-  assign(gather.sources, gather.targets, plan.in_channels, plan.out_channels);
+  assign(gather.sources, gather.targets, plan.x_channels, plan.y_channels);
   assign(gather.source_channel_stride, gather.target_channel_stride, plan.x_channel_stride,
          plan.y_channel_stride);
-  assign(gather.w_source_stride, gather.w_target_stride, plan.w_in_stride, plan.w_out_stride);
-  gather.w_group_stride = plan.groups > 1 ? plan.in_channels * plan.w_in_stride : 0;
+  assign(gather.w_source_stride, gather.w_target_stride, plan.w_x_stride, plan.w_y_stride);
+  gather.w_group_stride = plan.groups > 1 ? plan.x_channels * plan.w_x_stride : 0;
   return gather;
 }
 

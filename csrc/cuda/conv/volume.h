@@ -17,12 +17,12 @@ struct Window {
 };
 
 inline Window x_window(const ConvAxis& axis) {
-  return {axis.begin, axis.end, axis.in_size, axis.x_stride, axis.mode};
+  return {axis.begin, axis.end, axis.x_size, axis.x_stride, axis.mode};
 }
 
 // Index i of x meets position `begin + i * stride + k * dilation - offset` through tap k.
 inline Window y_window(const ConvAxis& axis) {
-  return {-axis.y_before, axis.out_size - axis.y_before, axis.y_size, axis.y_stride, axis.y_mode};
+  return {-axis.y_before, axis.y_extent - axis.y_before, axis.y_size, axis.y_stride, axis.y_mode};
 }
 
 // A plan with exactly three spatial axes, each of which folds at most once, and whose counts,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch.fx import Graph, GraphModule, Node
 
 from ..._ops import programs, watching
-from ..._ops.internals import inductor, plain_inductor
+from ..._ops.torch_private import inductor, plain_inductor
 from . import antialias, choice, cpp_wrapper, crops, folds, log, lowering, operations, runs, writes
 from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_layer, is_ours, read_layer
 from .effects import Effects

@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from ..._functional.arguments import PAD_MODES
 from ..._ops import library, packed
-from ..._ops.internals import native_functional
+from ..._ops.torch_private import native_functional
 from ..._spec.geometry import CONSTANT, Geometry
 from ..._spec.symbolic import always, is_static
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..._ops import select
-from ..._ops.internals import FakeTensor
+from ..._ops.torch_private import FakeTensor
 from ..._spec.checks import KERNEL_DTYPES
 from ..._spec.layout import memory_format
 from ..._spec.symbolic import holds, is_static

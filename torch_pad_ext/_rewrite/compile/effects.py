@@ -24,7 +24,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ..._ops.internals import FakeTensor
+from ..._ops.torch_private import FakeTensor
 from ..._spec.symbolic import always, holds
 from . import writes
 from .calls import Unfit, example, is_size, is_tensor

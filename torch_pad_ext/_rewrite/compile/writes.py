@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from ..._ops.internals import NATIVE_MODULES, Operator, OperatorPacket, schema
+from ..._ops.torch_private import NATIVE_MODULES, Operator, OperatorPacket, schema
 from .calls import example
 
 _MODULES = {

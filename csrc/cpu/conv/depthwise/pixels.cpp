@@ -27,7 +27,7 @@ struct Blocking {
   explicit Blocking(const ConvPlan& plan)
       : plan(plan),
         along(plan),
-        group(plan.in_channels),
+        group(plan.x_channels),
         channels(plan.groups * group),
         lanes(lanes_of(plan.number)),
         slots(plan.total(&ConvAxis::kernel) * group),
@@ -38,7 +38,7 @@ struct Blocking {
         blocks(ceil_div(channels, block)),
         stretch(block_size(along.size, kStretchBytes / sum_size(plan.number) / block,
                            along.step() * along.length)),
-        rows(plan.total(along.of_y ? &ConvAxis::out_size : &ConvAxis::in_size) / along.size),
+        rows(plan.total(along.of_y ? &ConvAxis::y_extent : &ConvAxis::x_size) / along.size),
         lines(rows * ceil_div(along.size, stretch)) {}
 
   Index count(Index index) const { return lesser(block, channels - index * block); }
@@ -58,8 +58,8 @@ class Slots {
   explicit Slots(const Blocking& blocking)
       : blocking_(blocking),
         plan_(blocking.plan),
-        map_(plan_.number, tap_offsets(plan_), blocking.group, plan_.w_out_stride,
-             plan_.w_in_stride, [&, line = blocking.along.axis.kernel](Index member, Index tap) {
+        map_(plan_.number, tap_offsets(plan_), blocking.group, plan_.w_y_stride, plan_.w_x_stride,
+             [&, line = blocking.along.axis.kernel](Index member, Index tap) {
                const Index first = (tap / line * blocking.group + member) * line;
                return (first + blocking.along.slot(tap % line)) * blocking.lanes;
              }) {}
@@ -69,7 +69,7 @@ class Slots {
     const Index lanes = blocking_.lanes, size = blocking_.weights(lanes);
     for (Index c = 0; c < count; c += lanes, to += size) {
       if (count - c < lanes) std::fill_n(to, size, T{});
-      map_.read(weight, (first + c) * plan_.w_in_stride, blocking_.group, lesser(lanes, count - c),
+      map_.read(weight, (first + c) * plan_.w_x_stride, blocking_.group, lesser(lanes, count - c),
                 to);
       if (blocking_.along.of_y) swap_members(to);
     }
@@ -80,7 +80,7 @@ class Slots {
     const Index lanes = blocking_.lanes;
     bool finite = true;
     for (Index c = 0; c < count; c += lanes, from += blocking_.weights(lanes)) {
-      finite &= map_.write(weight, (first + c) * plan_.w_in_stride, blocking_.group,
+      finite &= map_.write(weight, (first + c) * plan_.w_x_stride, blocking_.group,
                            lesser(lanes, count - c), from);
     }
     return finite;
@@ -156,13 +156,13 @@ class Lines {
     taps_.assign(1, Tap{});
     for (int a = plan_.rank - 2; a >= 0; pitch *= plan_.axes[a--].kernel) {
       const ConvAxis& axis = plan_.axes[a];
-      const Index size = of_y ? axis.out_size : axis.in_size, index = floor_mod(row, size);
+      const Index size = of_y ? axis.y_extent : axis.x_size, index = floor_mod(row, size);
       start += index * (of_y ? axis.y_stride : axis.x_stride), row = floor_div(row, size);
       const Terms terms = terms_of(of_y ? Target::kY : Target::kX, axis, index);
       grown_.clear();
       for (Index t = 0; t < terms.count; ++t) {
         const Index source =
-            of_y ? source_of(axis.mode, axis.in_size, terms.i + t * terms.i_step) * axis.x_stride
+            of_y ? source_of(axis.mode, axis.x_size, terms.i + t * terms.i_step) * axis.x_stride
                  : axis.y_source(terms.o + t * terms.o_step) * axis.y_stride;
         for (const Tap& tap : taps_) {
           grown_.push_back({tap.tile + source, tap.weight + (terms.k + t * terms.k_step) * pitch});
@@ -281,9 +281,9 @@ Schedule schedule_in(const Blocking& blocking, const PackedWeight* packed) {
 
 std::optional<Schedule> schedule(const Request& request) {
   const ConvPlan& plan = request.plan;
-  if (plan.groups == 1 || plan.groups * plan.in_channels < lanes_of(plan.number) ||
-      plan.in_channels != plan.out_channels || plan.input_slope != 1 ||
-      lanes_of(plan.number) % plan.in_channels != 0 || plan.x_channel_stride != 1 ||
+  if (plan.groups == 1 || plan.groups * plan.x_channels < lanes_of(plan.number) ||
+      plan.x_channels != plan.y_channels || plan.input_slope != 1 ||
+      lanes_of(plan.number) % plan.x_channels != 0 || plan.x_channel_stride != 1 ||
       plan.y_channel_stride != 1 || plan.total(&ConvAxis::kernel) >= kMostTaps) {
     return {};
   }

@@ -33,8 +33,8 @@ struct Sides {
       : from_y(plan.target == Target::kX),
         source(from_y ? y_view(plan, phases.anchor) : x_view(plan)),
         result(from_y ? x_view(plan) : y_view(plan, phases.anchor)),
-        source_channels(from_y ? plan.out_channels : plan.in_channels),
-        result_channels(from_y ? plan.in_channels : plan.out_channels),
+        source_channels(from_y ? plan.y_channels : plan.x_channels),
+        result_channels(from_y ? plan.x_channels : plan.y_channels),
         source_phases(from_y ? phases.phases.size() : 1) {}
 
   const bool from_y;
@@ -63,7 +63,7 @@ struct Job : Sides {
           dot(plan.rank, by, source_tile.pitch) + source_tile.phases[from_y ? tap_phases[t] : 0];
       for (Index c = 0; c < source_channels; ++c) {
         lists[from_y ? 0 : tap_phases[t]].push_back(
-            {at + c * source_tile.plane, c * (from_y ? 1 : plan.out_channels) * count + t});
+            {at + c * source_tile.plane, c * (from_y ? 1 : plan.y_channels) * count + t});
       }
     }
     const Index stride = result.axes[plan.rank - 1].phases;
@@ -105,17 +105,17 @@ struct Job : Sides {
 template <class T>
 const T* dense_weights(const ConvPlan& plan, const Job& job, const void* weight,
                        std::vector<T>& copy) {
-  const Index taps = job.weight_taps.size(), row = plan.out_channels * taps;
-  bool dense = plan.w_in_stride == row && size_of(plan.number) == sizeof(T) &&
-               (plan.out_channels == 1 || plan.w_out_stride == taps);
+  const Index taps = job.weight_taps.size(), row = plan.y_channels * taps;
+  bool dense = plan.w_x_stride == row && size_of(plan.number) == sizeof(T) &&
+               (plan.y_channels == 1 || plan.w_y_stride == taps);
   for (Index t = 0; t < taps; ++t) dense &= job.weight_taps[t] == t;
   if (dense) return static_cast<const T*>(weight);
-  const Index rows = plan.groups * plan.in_channels;
-  const TapMap map(plan.number, job.weight_taps, rows, plan.w_in_stride, 0,
+  const Index rows = plan.groups * plan.x_channels;
+  const TapMap map(plan.number, job.weight_taps, rows, plan.w_x_stride, 0,
                    [&](Index in, Index tap) { return in * row + tap; });
   copy.resize(rows * row);
-  for (Index out = 0; out < plan.out_channels; ++out) {
-    map.read(weight, out * plan.w_out_stride, rows, 1, &copy[out * taps]);
+  for (Index out = 0; out < plan.y_channels; ++out) {
+    map.read(weight, out * plan.w_y_stride, rows, 1, &copy[out * taps]);
   }
   return copy.data();
 }
@@ -139,8 +139,8 @@ bool run(const ConvPlan& plan, const DepthwiseRows& blocking, const ConvData& da
   shared.taps = job.taps.data(), shared.starts = job.starts.data();
   shared.channels = job.result_channels, shared.channel_stride = job.result.channel_stride;
   shared.tile_group_step = job.source_channels * job.source_tile.plane;
-  shared.weight_group_step = plan.in_channels * plan.out_channels * taps;
-  shared.weight_step = (job.from_y ? plan.out_channels : 1) * taps;
+  shared.weight_group_step = plan.x_channels * plan.y_channels * taps;
+  shared.weight_step = (job.from_y ? plan.y_channels : 1) * taps;
   shared.upcoming_bytes =
       (size * job.source_channels * job.source_phases << DepthwiseLines::kFraction) /
       (job.result_channels * (job.starts.size() / 2));
@@ -185,7 +185,7 @@ std::optional<Schedule> schedule_depthwise_rows(const Request& request) {
   if (plan.target == Target::kW || !request.phases.tightest()) return {};
   const Phases& phases = *request.phases.tightest();
   const Index taps = phases.taps.size();
-  if (plan.in_channels * plan.out_channels > kMaxGroupWeights / taps) return {};
+  if (plan.x_channels * plan.y_channels > kMaxGroupWeights / taps) return {};
   const Sides sides(plan, phases);
   const TensorView::Axis& last = sides.result.axes[plan.rank - 1];
   if (last.stride != 1 || last.phases > 4) return {};

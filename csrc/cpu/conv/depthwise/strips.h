@@ -17,7 +17,7 @@ struct StripAxis {
         of_y(plan.target == Target::kY),
         tap_step(axis.stride / std::gcd(axis.stride, axis.dilation)),
         x_step(axis.dilation / std::gcd(axis.stride, axis.dilation)),
-        size(of_y ? axis.out_size : axis.in_size),
+        size(of_y ? axis.y_extent : axis.x_size),
         length(PixelStrip::length(kernels().registers)),
         most_taps(TapRun::most_taps(kernels().vector_bytes)) {}
 
@@ -90,11 +90,11 @@ class Strips {
 
   Index offset_of(Index at) const {
     if (!along_.of_y) {
-      return at >= 0 && at < axis_.out_size ? axis_.y_source(at) * axis_.y_stride
+      return at >= 0 && at < axis_.y_extent ? axis_.y_source(at) * axis_.y_stride
                                             : PixelStrip::kHole;
     }
     if (at < axis_.begin || at >= axis_.end) return PixelStrip::kHole;
-    return source_of(axis_.mode, axis_.in_size, at) * axis_.x_stride;
+    return source_of(axis_.mode, axis_.x_size, at) * axis_.x_stride;
   }
 
   const StripAxis& along_;

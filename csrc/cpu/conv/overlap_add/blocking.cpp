@@ -16,23 +16,23 @@ bool has_taps_inner(const ConvPlan& plan) {
   for (int a = plan.rank - 1; a > 0; stride *= plan.axes[a--].kernel) {
     if (plan.axes[a].kernel > 1 && plan.axes[a].w_stride != stride) return false;
   }
-  return stride > 1 && (plan.out_channels == 1 || plan.w_out_stride == stride);
+  return stride > 1 && (plan.y_channels == 1 || plan.w_y_stride == stride);
 }
 
 void choose_blocks(const ConvPlan& plan, OverlapBlocking& blocking, bool few) {
   const Index columns = few || plan.target == Target::kX ? kWideColumns : kColumns;
   // Several blocks, where that leaves them wide enough, are easier to share evenly.
   const Index wanted =
-      std::clamp<Index>(plan.out_channels * blocking.taps / kWantedBlocks, kNarrowColumns, columns);
+      std::clamp<Index>(plan.y_channels * blocking.taps / kWantedBlocks, kNarrowColumns, columns);
   // A weight that is read in place has to be cut between whole vectors.
   const Index unit = !blocking.taps_inner ? kRowUnit
                      : few                ? kRowUnit / std::gcd(blocking.taps, kRowUnit)
                                           : 1;
   blocking.out_block = block_size(
-      plan.out_channels, (plan.target == Target::kX ? columns : wanted) / blocking.taps, unit);
+      plan.y_channels, (plan.target == Target::kX ? columns : wanted) / blocking.taps, unit);
   const Index room =
       (plan.target == Target::kY ? kPanelBytes / 2 : kPanelBytes) / sum_size(plan.number);
-  const bool whole_vectors = plan.out_channels * blocking.taps % kRowUnit == 0;
+  const bool whole_vectors = plan.y_channels * blocking.taps % kRowUnit == 0;
   blocking.in_place =
       blocking.taps_inner && size_of(plan.number) > 2 &&
       (plan.target == Target::kX || (few && whole_vectors && plan.target == Target::kY));
@@ -40,13 +40,13 @@ void choose_blocks(const ConvPlan& plan, OverlapBlocking& blocking, bool few) {
                                ? block_size(blocking.columns(), columns, kRowUnit)
                                : blocking.columns();
   blocking.panel_rows = block_size(
-      plan.in_channels,
+      plan.x_channels,
       few && plan.target != Target::kW ? kShortPanelRows : room / blocking.panel_columns, 4);
   blocking.in_block =
-      plan.target == Target::kY ? plan.in_channels
+      plan.target == Target::kY ? plan.x_channels
       : plan.target == Target::kW
           ? blocking.panel_rows
-          : block_size(plan.in_channels, few ? kFewResultChannels : kResultChannels, kRowUnit);
+          : block_size(plan.x_channels, few ? kFewResultChannels : kResultChannels, kRowUnit);
 }
 
 double tile_cycles(const ConvPlan& plan, const OverlapBlocking& blocking,
@@ -83,7 +83,7 @@ OverlapBoxes overlap_boxes(const ConvPlan& plan, const Box& tile) {
     if (plan.target == Target::kY) {
       const Index corner = tile.begin[a] * axis.stride - floor_mod(axis.offset, axis.stride);
       low = boxes.owned.begin[a] = greater(corner, 0);
-      high = lesser(corner + tile.size[a] * axis.stride, axis.out_size);
+      high = lesser(corner + tile.size[a] * axis.stride, axis.y_extent);
       boxes.owned.size[a] = high - low;
       first = greater(ceil_div(low + axis.offset - axis.reach() + 1, axis.stride), axis.begin);
       end = greater(lesser(ceil_div(high + axis.offset, axis.stride), axis.end), first);
@@ -135,7 +135,7 @@ std::optional<OverlapBlocking> overlap_blocking(const ConvPlan& plan) {
     live[a] = axis.end - axis.begin;
     if (live[a] <= 0) return {};
     extent[a] =
-        to_y ? ceil_div(axis.out_size + floor_mod(axis.offset, axis.stride), axis.stride) : live[a];
+        to_y ? ceil_div(axis.y_extent + floor_mod(axis.offset, axis.stride), axis.stride) : live[a];
     halo[a] = (axis.reach() - 1) / axis.stride;
     unit[a] = 1;
     spread *= axis.stride;
@@ -166,12 +166,12 @@ std::optional<OverlapBlocking> overlap_blocking(const ConvPlan& plan) {
     positions = std::max(positions * std::min(budget / held, 0.9), least_y / spread);
     blocking.tiling.fit(positions);
   }
-  const double in_blocks = ceil_div(plan.in_channels, blocking.in_block);
-  const double out_blocks = ceil_div(plan.out_channels, blocking.out_block);
+  const double in_blocks = ceil_div(plan.x_channels, blocking.in_block);
+  const double out_blocks = ceil_div(plan.y_channels, blocking.out_block);
   const double weight_bytes =
-      size * plan.groups * plan.in_channels * plan.out_channels * blocking.taps;
+      size * plan.groups * plan.x_channels * plan.y_channels * blocking.taps;
   if (plan.target == Target::kW) {
-    const double narrowest = plan.groups * out_blocks * ceil_div(plan.in_channels, kLeastRows);
+    const double narrowest = plan.groups * out_blocks * ceil_div(plan.x_channels, kLeastRows);
     blocking.splits = count_splits(plan.groups * in_blocks * out_blocks, narrowest,
                                    all_positions / kSplitPositions, weight_bytes, blocking.tiling);
   }
@@ -185,7 +185,7 @@ std::optional<OverlapBlocking> overlap_blocking(const ConvPlan& plan) {
                                         x_reads * staging_cycles(x_view(plan), false, boxes.x.size,
                                                                  blocking.in_block));
   const double passes = plan.target == Target::kW ? blocking.splits : tiles;
-  const bool transposes = !blocking.taps_inner && plan.w_out_stride > 1;
+  const bool transposes = !blocking.taps_inner && plan.w_y_stride > 1;
   if (!blocking.in_place)
     blocking.cycles +=
         passes * weight_bytes *
@@ -194,8 +194,8 @@ std::optional<OverlapBlocking> overlap_blocking(const ConvPlan& plan) {
                                                         : kCopyByteCycles);
   if (weight_bytes > 2 * kPanelBytes) blocking.cycles += passes * weight_bytes * kFarByteCycles;
   if (plan.target == Target::kW) {
-    blocking.cycles += machine::bias::kElementCycles * plan.groups * plan.out_channels *
-                       plan.total(&ConvAxis::out_size);
+    blocking.cycles += machine::bias::kElementCycles * plan.groups * plan.y_channels *
+                       plan.total(&ConvAxis::y_extent);
     blocking.cycles =
         with_few_tasks(blocking.cycles, plan.groups * in_blocks * out_blocks * blocking.splits);
   }

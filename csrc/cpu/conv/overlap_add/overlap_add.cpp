@@ -50,8 +50,8 @@ struct Job {
     return {plan.number,
             blocking.taps_inner ? Indices{0} : weight_taps,
             blocking.panel_rows,
-            plan.w_in_stride,
-            blocking.taps_inner ? 1 : plan.w_out_stride,
+            plan.w_x_stride,
+            blocking.taps_inner ? 1 : plan.w_y_stride,
             [&, step = panel_step()](Index row, Index tap) { return row * step + tap * outs; }};
   }
 
@@ -79,12 +79,11 @@ struct Panel {
 // A weight gradient's blocks are numbered by group, then by output block, then by input block.
 struct WeightBlock {
   WeightBlock(const ConvPlan& plan, const OverlapBlocking& blocking, Index index) {
-    const Index in_blocks = ceil_div(plan.in_channels, blocking.in_block);
-    const Index out_blocks = ceil_div(plan.out_channels, blocking.out_block);
+    const Index in_blocks = ceil_div(plan.x_channels, blocking.in_block);
+    const Index out_blocks = ceil_div(plan.y_channels, blocking.out_block);
     const Index first = index % in_blocks * blocking.in_block;
     group = index / in_blocks / out_blocks, out_block = index / in_blocks % out_blocks;
-    in = group * plan.in_channels + first,
-    ins = lesser(blocking.in_block, plan.in_channels - first);
+    in = group * plan.x_channels + first, ins = lesser(blocking.in_block, plan.x_channels - first);
   }
   Index group, out_block, in, ins;
 };
@@ -135,14 +134,14 @@ class Worker {
  private:
   // A task is (tile, group, output block).
   bool to_y(Index task) {
-    const Index blocks = ceil_div(plan_.out_channels, blocking_.out_block);
-    const Index group = task / blocks % plan_.groups, in = group * plan_.in_channels;
+    const Index blocks = ceil_div(plan_.y_channels, blocking_.out_block);
+    const Index group = task / blocks % plan_.groups, in = group * plan_.x_channels;
     move_to(task / blocks / plan_.groups);
-    read_x(in, plan_.in_channels);
+    read_x(in, plan_.x_channels);
     select_outputs(group, task % blocks);
     for (Index column = 0; column < width_; column += blocking_.panel_columns) {
-      for (Index row = 0; row < plan_.in_channels; row += blocking_.panel_rows) {
-        const Panel panel{in + row, lesser(blocking_.panel_rows, plan_.in_channels - row), out_,
+      for (Index row = 0; row < plan_.x_channels; row += blocking_.panel_rows) {
+        const Panel panel{in + row, lesser(blocking_.panel_rows, plan_.x_channels - row), out_,
                           column, lesser(blocking_.panel_columns, width_ - column)};
         const KRange range{row, 0, panel.rows};
         const auto [weights, step] = read_panel(panel);
@@ -158,16 +157,16 @@ class Worker {
 
   // A task is (tile, group, input block).
   bool to_x(Index task) {
-    const Index blocks = ceil_div(plan_.in_channels, blocking_.in_block);
+    const Index blocks = ceil_div(plan_.x_channels, blocking_.in_block);
     const Index group = task / blocks % plan_.groups, first = task % blocks * blocking_.in_block;
-    const Index in = group * plan_.in_channels + first;
-    const Index ins = lesser(blocking_.in_block, plan_.in_channels - first);
+    const Index in = group * plan_.x_channels + first;
+    const Index ins = lesser(blocking_.in_block, plan_.x_channels - first);
     move_to(task / blocks / plan_.groups);
     std::fill_n(x_tile_.get(), job_.x_tile.size, T{});
     for (Index i = 0; !bias_.empty() && i < positions(); ++i) {
       std::copy_n(&bias_[in], ins, x_tile_.get() + i * x_step_);
     }
-    for (Index block = 0; block * blocking_.out_block < plan_.out_channels; ++block) {
+    for (Index block = 0; block * blocking_.out_block < plan_.y_channels; ++block) {
       unfold(group, block);
       const KRange range{0, 0, width_};
       for (Index row = 0; row < ins; row += blocking_.panel_rows) {
@@ -217,8 +216,8 @@ class Worker {
 
   void select_outputs(Index group, Index block) {
     out_ = block * blocking_.out_block;
-    first_out_ = group * plan_.out_channels + out_;
-    const Index outs = lesser(blocking_.out_block, plan_.out_channels - out_);
+    first_out_ = group * plan_.y_channels + out_;
+    const Index outs = lesser(blocking_.out_block, plan_.y_channels - out_);
     if (std::exchange(outs_, outs) == outs) return;
     width_ = outs * blocking_.taps;
     if (!blocking_.in_place && plan_.target != Target::kW) taps_ = job_.map_taps(outs);
@@ -284,7 +283,7 @@ class Worker {
   }
 
   Index first_of(const Panel& panel) const {
-    return panel.row * plan_.w_in_stride + panel.out * plan_.w_out_stride + panel.column;
+    return panel.row * plan_.w_x_stride + panel.out * plan_.w_y_stride + panel.column;
   }
   Index channels_of(const Panel& panel) const {
     return blocking_.taps_inner ? panel.columns : outs_;
@@ -293,7 +292,7 @@ class Worker {
   // The panel's first weight, and the step between its rows.
   std::pair<const T*, Index> read_panel(const Panel& panel) {
     if (blocking_.in_place)
-      return {static_cast<const T*>(job_.data.w) + first_of(panel), plan_.w_in_stride};
+      return {static_cast<const T*>(job_.data.w) + first_of(panel), plan_.w_x_stride};
     if (!(std::exchange(held_, panel) == panel)) {
       taps_.read(job_.data.w, first_of(panel), panel.rows, channels_of(panel), panel_.get());
       clear_slack(panel_.get(), panel.rows, panel.columns, panel_step_);
@@ -321,8 +320,8 @@ class Worker {
 };
 
 Index count_blocks(const ConvPlan& plan, const OverlapBlocking& blocking) {
-  return plan.groups * ceil_div(plan.in_channels, blocking.in_block) *
-         (plan.target == Target::kX ? 1 : ceil_div(plan.out_channels, blocking.out_block));
+  return plan.groups * ceil_div(plan.x_channels, blocking.in_block) *
+         (plan.target == Target::kX ? 1 : ceil_div(plan.y_channels, blocking.out_block));
 }
 
 // Wide blocks read the weight fastest, so they are halved only until each thread has one. No sum
@@ -347,7 +346,7 @@ bool sum(const Job& job, Index threads) {
   const ConvPlan& plan = job.plan;
   const OverlapBlocking& blocking = job.blocking;
   const TapMap whole = job.map_taps(blocking.out_block),
-               last = job.map_taps((plan.out_channels - 1) % blocking.out_block + 1);
+               last = job.map_taps((plan.y_channels - 1) % blocking.out_block + 1);
   const std::vector<T> no_bias;
   if (job.data.bias) sum_bias(plan, job.data);
   return sum_weight_splits<T>(
@@ -357,9 +356,9 @@ bool sum(const Job& job, Index threads) {
       [&](Index index, const T* sums) {
         const WeightBlock block(plan, blocking, index);
         const Index out = block.out_block * blocking.out_block;
-        const Index outs = lesser(blocking.out_block, plan.out_channels - out);
+        const Index outs = lesser(blocking.out_block, plan.y_channels - out);
         return (outs == blocking.out_block ? whole : last)
-            .write(job.data.w, block.in * plan.w_in_stride + out * plan.w_out_stride, block.ins,
+            .write(job.data.w, block.in * plan.w_x_stride + out * plan.w_y_stride, block.ins,
                    blocking.taps_inner ? outs * blocking.taps : outs, sums);
       });
 }

@@ -11,8 +11,8 @@ namespace tpe::cpu {
 struct Panels {
   explicit Panels(const ConvPlan& plan)
       : to_y(plan.target == Target::kY),
-        sources(to_y ? plan.in_channels : plan.out_channels),
-        results(to_y ? plan.out_channels : plan.in_channels),
+        sources(to_y ? plan.x_channels : plan.y_channels),
+        results(to_y ? plan.y_channels : plan.x_channels),
         channel_stride(to_y ? plan.x_channel_stride : plan.y_channel_stride),
         taps(plan.total(&ConvAxis::kernel)),
         lanes(lanes_of(plan.number)),
@@ -43,9 +43,9 @@ class PanelReader {
  public:
   PanelReader(const ConvPlan& plan, const Panels& panels)
       : panels_(panels),
-        group_stride_(plan.in_channels * plan.w_in_stride),
-        source_stride_(panels.to_y ? plan.w_in_stride : plan.w_out_stride),
-        result_stride_(panels.to_y ? plan.w_out_stride : plan.w_in_stride),
+        group_stride_(plan.x_channels * plan.w_x_stride),
+        source_stride_(panels.to_y ? plan.w_x_stride : plan.w_y_stride),
+        result_stride_(panels.to_y ? plan.w_y_stride : plan.w_x_stride),
         map_(plan.number, tap_offsets(plan), panels.slice, source_stride_, result_stride_,
              [&](Index row, Index tap) { return (tap * panels.slice + row) * panels.width; }) {}
 

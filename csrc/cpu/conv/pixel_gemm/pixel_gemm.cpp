@@ -196,7 +196,7 @@ void pack(const Blocking& blocking, const void* weight, void* packed) {
 
 bool applies(const ConvPlan& plan) {
   const bool to_y = plan.target == Target::kY;
-  const Index sources = to_y ? plan.in_channels : plan.out_channels;
+  const Index sources = to_y ? plan.x_channels : plan.y_channels;
   double taps = 1, phases = 1;
   for (const ConvAxis* axis = plan.axes; axis != plan.axes + plan.rank; ++axis) {
     if (axis->mode != Mode::kConstant || axis->y_mode != Mode::kConstant) return false;
@@ -252,7 +252,7 @@ std::optional<Schedule> schedule_pixel_gemm(const Request& request) {
   Extents extent{}, unit{};
   for (int a = 0; a < plan.rank; ++a) {
     const ConvAxis& axis = plan.axes[a];
-    extent[a] = panels.to_y ? ceil_div(axis.out_size, axis.stride) : axis.in_size, unit[a] = 1;
+    extent[a] = panels.to_y ? ceil_div(axis.y_extent, axis.stride) : axis.x_size, unit[a] = 1;
   }
   const double size = size_of(plan.number);
   const double read = size * panels.slice * (panels.to_y ? 1 : plan.total(&ConvAxis::stride));

@@ -22,11 +22,11 @@ struct Blocking {
   explicit Blocking(const ConvPlan& flat)
       : plan(flat),
         to_y(plan.target == Target::kY),
-        sources(to_y ? plan.in_channels : plan.out_channels),
-        results(to_y ? plan.out_channels : plan.in_channels),
-        source_stride(to_y ? plan.w_in_stride : plan.w_out_stride),
-        result_stride(to_y ? plan.w_out_stride : plan.w_in_stride),
-        length(plan.axes[1].in_size),
+        sources(to_y ? plan.x_channels : plan.y_channels),
+        results(to_y ? plan.y_channels : plan.x_channels),
+        source_stride(to_y ? plan.w_x_stride : plan.w_y_stride),
+        result_stride(to_y ? plan.w_y_stride : plan.w_x_stride),
+        length(plan.axes[1].x_size),
         stretch(block_size(length,
                            std::clamp(kTileBytes / size_of(plan.number) / sources, kLeastPositions,
                                       kMostPositions),
@@ -35,7 +35,7 @@ struct Blocking {
         stretches(ceil_div(length - lanes_of(plan.number) + 1, stretch)),
         blocks(ceil_div(results, kBlockChannels)) {}
 
-  Index tiles() const { return plan.axes[0].in_size * stretches * plan.groups; }
+  Index tiles() const { return plan.axes[0].x_size * stretches * plan.groups; }
   // How many positions at the end are cheaper as dot products.
   Index dotted() const {
     const Index lanes = lanes_of(plan.number), rest = length % lanes;
@@ -99,7 +99,7 @@ class Worker {
     const Index channel = group * blocking_.results + row, lanes = lanes_of(plan_.number);
     const KRange range{0, 0, blocking_.sources};
     Gemm<T> gemm{rows, positions_ / lanes * lanes};
-    gemm.a = static_cast<const T*>(data_.w) + group * plan_.in_channels * plan_.w_in_stride +
+    gemm.a = static_cast<const T*>(data_.w) + group * plan_.x_channels * plan_.w_x_stride +
              row * blocking_.result_stride;
     gemm.rows = blocking_.source_stride == 1 ? rows_ : nullptr,
     gemm.a_step = blocking_.source_stride;
@@ -155,7 +155,7 @@ std::optional<Schedule> schedule_pointwise(const Request& request) {
   const ConvPlan plan = flattened(request.plan, 1);
   const ConvAxis& axis = plan.axes[plan.rank - 1];
   if (plan.rank != 2 || !passes_through(axis) || axis.x_stride != 1 || axis.y_stride != 1 ||
-      axis.in_size < lanes_of(number)) {
+      axis.x_size < lanes_of(number)) {
     return {};
   }
   const Blocking blocking(plan);

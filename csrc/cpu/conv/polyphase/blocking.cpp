@@ -12,7 +12,7 @@ using machine::gemm::kAdjacentRows;
 using machine::gemm::kIndirectRows;
 
 void choose_channel_blocks(const ConvPlan& plan, PhaseBlocks& blocks) {
-  const Index in = plan.in_channels, out = plan.out_channels;
+  const Index in = plan.x_channels, out = plan.y_channels;
   const Index taps = blocks.phases->taps.size(), phases = blocks.phases->phases.size();
   const Index members = blocks.phases->largest_family;
   const Index room = kWeightBlockBytes / sum_size(plan.number) / taps;
@@ -106,8 +106,8 @@ double live_share(const Phases& phases, const TensorView& source, bool from_y,
 void count_blocks(const ConvPlan& plan, PhaseBlocks& blocks) {
   const Phases& phases = *blocks.phases;
   blocks.groups = blocks.across_groups() ? ceil_div(plan.groups, blocks.in_block) : plan.groups;
-  blocks.in_blocks = ceil_div(plan.in_channels, blocks.in_block);
-  blocks.out_blocks = ceil_div(plan.out_channels, blocks.out_block);
+  blocks.in_blocks = ceil_div(plan.x_channels, blocks.in_block);
+  blocks.out_blocks = ceil_div(plan.y_channels, blocks.out_block);
   blocks.y_slots = 0;
   blocks.family_slot.clear();
   for (size_t f = 0; f < phases.families.size(); ++f) {
@@ -124,7 +124,7 @@ std::optional<PhaseBlocks> phase_blocks(const ConvPlan& plan, const Phases& phas
   choose_channel_blocks(plan, blocks);
   count_blocks(plan, blocks);
   // A weight gradient's vectors can hold either side's channels. The wider side fills them better.
-  const Index narrow = plan.out_channels * phases.phases.size() / phases.families.size();
+  const Index narrow = plan.y_channels * phases.phases.size() / phases.families.size();
   blocks.transposed =
       plan.target == Target::kX || (plan.target == Target::kW && lanes == Lanes::kChannels &&
                                     narrow <= kNarrowChannels && blocks.in_block > narrow);
@@ -150,11 +150,11 @@ ChannelRange channels(const ConvPlan& plan, const PhaseBlocks& blocks, Index tot
 }  // namespace
 
 ChannelRange x_channels(const ConvPlan& plan, const PhaseBlocks& blocks, Index group, Index block) {
-  return channels(plan, blocks, plan.in_channels, blocks.in_block, group, block);
+  return channels(plan, blocks, plan.x_channels, blocks.in_block, group, block);
 }
 
 ChannelRange y_channels(const ConvPlan& plan, const PhaseBlocks& blocks, Index group, Index block) {
-  return channels(plan, blocks, plan.out_channels, blocks.out_block, group, block);
+  return channels(plan, blocks, plan.y_channels, blocks.out_block, group, block);
 }
 
 std::optional<PhaseBlocking> phase_blocking(const ConvPlan& plan, PhaseBlocks chosen,
@@ -181,8 +181,8 @@ std::optional<PhaseBlocking> phase_blocking(const ConvPlan& plan, PhaseBlocks ch
   // Weights that stream from far away need many positions to share them.
   const bool streams = blocking.weight_bytes / blocks.groups > 2 * kWeightBlockBytes;
   const double channel_bytes = static_cast<double>(size_of(plan.number)) * plan.groups;
-  const double moved = channel_bytes * (plan.in_channels * plan.total(&ConvAxis::in_size) +
-                                        plan.out_channels * plan.total(&ConvAxis::out_size));
+  const double moved = channel_bytes * (plan.x_channels * plan.total(&ConvAxis::x_size) +
+                                        plan.y_channels * plan.total(&ConvAxis::y_extent));
   const bool light = blocks.across_groups() || weights < kLightWeights;
   Extents unit;
   unit.fill(1);
@@ -198,8 +198,8 @@ std::optional<PhaseBlocking> phase_blocking(const ConvPlan& plan, PhaseBlocks ch
     const Index least = blocks.planar() ? 1 : kRowUnit;
     const double narrowest = blocks.across_groups()
                                  ? ceil_div(plan.groups, least)
-                                 : 1.0 * plan.groups * ceil_div(plan.in_channels, least) *
-                                       ceil_div(plan.out_channels, least);
+                                 : 1.0 * plan.groups * ceil_div(plan.x_channels, least) *
+                                       ceil_div(plan.y_channels, least);
     blocking.splits =
         count_splits(blocks.count(), narrowest, volume(plan.rank, extent) / kSplitPositions,
                      blocking.weight_bytes, blocking.tiling);

@@ -24,8 +24,8 @@ void PhaseWeights::place_matrices() {
 
 void PhaseWeights::list_taps() {
   const bool by_output = transposed_ && !blocks_.across_groups();
-  const Index rows = by_output ? lesser(blocks_.out_block, plan_.out_channels)
-                               : lesser(blocks_.in_block, plan_.in_channels);
+  const Index rows = by_output ? lesser(blocks_.out_block, plan_.y_channels)
+                               : lesser(blocks_.in_block, plan_.x_channels);
   const auto place = [&](Index row, Index t) {
     const Phases::Member& tap = blocks_.phases->taps[t];
     const Matrix& matrix = matrices_[tap.of];
@@ -33,8 +33,8 @@ void PhaseWeights::list_taps() {
     return matrix.offset + (by_output ? member * matrix.row : member) + row * matrix.row;
   };
   taps_ = TapMap(
-      plan_.number, tap_offsets(plan_), rows, by_output ? plan_.w_out_stride : plan_.w_in_stride,
-      transposed_ || blocks_.across_groups() ? plan_.w_in_stride : plan_.w_out_stride, place);
+      plan_.number, tap_offsets(plan_), rows, by_output ? plan_.w_y_stride : plan_.w_x_stride,
+      transposed_ || blocks_.across_groups() ? plan_.w_x_stride : plan_.w_y_stride, place);
 }
 
 PhaseWeights::Part PhaseWeights::part(Index block) const {
@@ -48,7 +48,7 @@ PhaseWeights::Part PhaseWeights::part(Index block) const {
   const bool by_input = transposed_ || blocks_.across_groups();
   const Index rows = blocks_.across_groups() ? 1 : transposed_ ? out.count : in.count;
   const Index offset =
-      in.first * plan_.w_in_stride + out_block * blocks_.out_block * plan_.w_out_stride;
+      in.first * plan_.w_x_stride + out_block * blocks_.out_block * plan_.w_y_stride;
   return {offset, rows, by_input ? in.count : out.count,
           in.count == blocks_.in_block && out.count == blocks_.out_block};
 }

@@ -28,7 +28,7 @@ std::optional<Schedule> schedule(const Request& request, Phases::Numbering numbe
   if (!blocking) return {};
 
   Schedule result{blocking->cycles, blocking->bytes};
-  result.form = result.variant = static_cast<Index>(numbering);
+  result.form = static_cast<Index>(numbering);
   if (request.packed) {
     const PhaseWeights form(plan, blocking->blocks, false);
     result.packed_bytes = form.block_size() * blocking->blocks.count() * sum_size(plan.number);
@@ -56,7 +56,6 @@ std::optional<Schedule> schedule(const Request& request, Lanes lanes) {
   std::optional<Schedule> best;
   for (Numbering numbering : {Numbering::kShared, Numbering::kTight, Numbering::kApart}) {
     const Index form = static_cast<Index>(numbering);
-    if (request.variant >= 0 && request.variant != form) continue;
     if (packed && (numbering == Numbering::kTight ||
                    (packed->form != PackedWeight::kAnyForm && packed->form != form)))
       continue;

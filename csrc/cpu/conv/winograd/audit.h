@@ -83,8 +83,8 @@ class Audit {
         sample_(sample),
         slots_(blocking.shape.tap_slots()),
         period_(period_of_pairs()),
-        channels_{std::vector<Channel>(plan.groups * plan.out_channels),
-                  std::vector<Channel>(plan.groups * plan.in_channels)} {}
+        channels_{std::vector<Channel>(plan.groups * plan.y_channels),
+                  std::vector<Channel>(plan.groups * plan.x_channels)} {}
 
   // A block's taps, and behind them the estimate. Both add up over the splits.
   static Index block_size(const Blocking& blocking, const Filters& filters) {
@@ -96,13 +96,13 @@ class Audit {
     const T* const estimates = taps + blocking_.source_block * filters_.row();
     const Index width = blocking_.result_block, count = block.results;
     const auto find_below = math_kernels<T>().find_below;
-    const Index x = block.group * plan_.in_channels + block.result;
+    const Index x = block.group * plan_.x_channels + block.result;
     Indices all(count), sparse;
     std::iota(all.begin(), all.end(), 0);
     std::ranges::copy_if(all, std::back_inserter(sparse),
                          [&](Index c) { return is_sparse(true, x + c); });
     for (Index row = 0; row < block.sources; ++row) {
-      const Index y = block.group * plan_.out_channels + block.source + row;
+      const Index y = block.group * plan_.y_channels + block.source + row;
       const Indices& thorough = is_sparse(false, y) ? all : sparse;
       const Index first_of_share = floor_mod(y - x, period_);
       for (size_t tap = 0; tap < slots_.size(); ++tap) {
@@ -147,13 +147,13 @@ class Audit {
   static constexpr Index kExcused = 2048, kDensityUnit = 1024, kDense = kDensityUnit / 8;
 
   Index elements() const {
-    return plan_.groups * plan_.in_channels * plan_.out_channels * std::ssize(slots_);
+    return plan_.groups * plan_.x_channels * plan_.y_channels * std::ssize(slots_);
   }
 
   // One pair in so many is examined. That costs as the root of the number of terms does.
   Index period_of_pairs() const {
-    const Index affordable = 1600 / std::sqrt(plan_.total(&ConvAxis::in_size));
-    const Index in_each_channel = lesser(plan_.in_channels, plan_.out_channels) / 4;
+    const Index affordable = 1600 / std::sqrt(plan_.total(&ConvAxis::x_size));
+    const Index in_each_channel = lesser(plan_.x_channels, plan_.y_channels) / 4;
     return greater(std::min({affordable, in_each_channel, elements() / kExcused}), 1);
   }
 

@@ -173,8 +173,8 @@ std::optional<Blocking> gradient_blocking(const ConvPlan& plan, const Shape& sha
       static_cast<double>(plan.groups) * blocking.source_blocks * blocking.result_blocks;
   const double all_tiles = volume(shape.rank, shape.tiling().size());
   const double tap_bytes = size * blocks * blocking.block_size() / shape.points * shape.filter_taps;
-  const double narrowest = 1.0 * plan.groups * ceil_div(plan.in_channels, kRowUnit) *
-                           ceil_div(plan.out_channels, kRowUnit);
+  const double narrowest =
+      1.0 * plan.groups * ceil_div(plan.x_channels, kRowUnit) * ceil_div(plan.y_channels, kRowUnit);
   blocking.splits =
       count_splits(blocks, narrowest, all_tiles / kSplitTiles, tap_bytes, blocking.tiling);
   if (blocking.splits > 1) blocking.shared_bytes = blocking.splits * tap_bytes;

@@ -59,14 +59,14 @@ class Weight {
   static constexpr Index kTelling = 32;
 
   double at(Index in, Index out, Index tap) const {
-    return widen(values_[in * plan_.w_in_stride + out * plan_.w_out_stride + taps_[tap]]);
+    return widen(values_[in * plan_.w_x_stride + out * plan_.w_y_stride + taps_[tap]]);
   }
 
   // Small filters are judged a few together. One of all zeros is exact anyway.
   bool has_exact_filter() const {
     const bool to_y = plan_.target == Target::kY;
-    const Index taps = taps_.size(), sources = to_y ? plan_.in_channels : plan_.out_channels;
-    const Index each = to_y ? plan_.out_channels : plan_.in_channels, all = plan_.groups * each;
+    const Index taps = taps_.size(), sources = to_y ? plan_.x_channels : plan_.y_channels;
+    const Index each = to_y ? plan_.y_channels : plan_.x_channels, all = plan_.groups * each;
     const Index together = lesser(ceil_div(kTelling, sources * taps), all);
     Indices last_seen(taps, -1);
     for (Index start = 0; start < all; start += together) {
@@ -92,10 +92,10 @@ class Weight {
 
   bool is_fixed_point() const {
     BinaryGrid grid;
-    const Index pairs = plan_.groups * plan_.in_channels * plan_.out_channels;
+    const Index pairs = plan_.groups * plan_.x_channels * plan_.y_channels;
     for (Index pair = 0, seen = 0; pair < pairs && seen < BinaryGrid::kEnough; ++pair) {
       for (size_t tap = 0; tap < taps_.size(); ++tap) {
-        const double value = at(pair / plan_.out_channels, pair % plan_.out_channels, tap);
+        const double value = at(pair / plan_.y_channels, pair % plan_.y_channels, tap);
         if (!grid.holds_with(value)) return false;
         seen += value != 0;
       }
@@ -105,7 +105,7 @@ class Weight {
 
   // Each channel may have a scale of its own, so this looks within one: the first that is not zero.
   bool is_quantised(bool of_in) const {
-    const Index ins = plan_.groups * plan_.in_channels, outs = plan_.out_channels;
+    const Index ins = plan_.groups * plan_.x_channels, outs = plan_.y_channels;
     std::vector<double> magnitudes;
     for (Index own = 0; own < (of_in ? ins : outs) && magnitudes.empty(); ++own) {
       for (Index other = 0; other < (of_in ? outs : ins) && magnitudes.size() < kTelling; ++other) {
@@ -154,9 +154,9 @@ bool gradient_needs_exact_sums(const ConvPlan& plan, const ConvData& data,
   bool needs = false;
   with_number(plan.number, [&](auto zero) {
     using S = decltype(zero);
-    needs = is_on_grid(static_cast<const S*>(data.x), plan.groups * plan.in_channels,
+    needs = is_on_grid(static_cast<const S*>(data.x), plan.groups * plan.x_channels,
                        plan.x_channel_stride, terms, &Term::x) &&
-            is_on_grid(static_cast<const S*>(data.y), plan.groups * plan.out_channels,
+            is_on_grid(static_cast<const S*>(data.y), plan.groups * plan.y_channels,
                        plan.y_channel_stride, terms, &Term::y);
   });
   return needs;

@@ -30,9 +30,9 @@ class Filters {
       : blocking_(blocking),
         shape_(blocking.shape),
         row_(padded_row(shape_.filters() * shape_.filter_taps * blocking.result_block)),
-        group_stride_(plan.in_channels * plan.w_in_stride),
-        source_stride_(shape_.to_y ? plan.w_in_stride : plan.w_out_stride),
-        result_stride_(shape_.to_y ? plan.w_out_stride : plan.w_in_stride) {
+        group_stride_(plan.x_channels * plan.w_x_stride),
+        source_stride_(shape_.to_y ? plan.w_x_stride : plan.w_y_stride),
+        result_stride_(shape_.to_y ? plan.w_y_stride : plan.w_x_stride) {
     const Indices slots = shape_.tap_slots();
     map_ = TapMap(
         plan.number, tap_offsets(plan), kRows, source_stride_, result_stride_,

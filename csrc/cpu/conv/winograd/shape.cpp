@@ -46,14 +46,14 @@ std::optional<Shape> Shape::of(const ConvPlan& plan, int scheme, int nested) {
     axis.first_source = shape.to_y ? -low - (axis.shifts - 1) * axis.spacing : low;
     axis.origin = shape.to_y ? 0 : given.begin;
     axis.extent =
-        shape.to_y ? ceil_div(given.out_size + anchor[a], given.stride) : given.end - given.begin;
+        shape.to_y ? ceil_div(given.y_extent + anchor[a], given.stride) : given.end - given.begin;
     if (axis.extent <= 0) return {};
     shape.kernel_[a] = given.kernel;
     shape.points *= axis.points, shape.filter_taps *= axis.taps;
     shape.phases *= axis.phases, shape.groups *= axis.groups;
   }
   shape.source = x_view(plan), shape.result = y_view(plan, anchor);
-  shape.source_channels = plan.in_channels, shape.result_channels = plan.out_channels;
+  shape.source_channels = plan.x_channels, shape.result_channels = plan.y_channels;
   shape.source_phases = 1, shape.result_phases = shape.phases;
   if (!shape.to_y) {
     std::swap(shape.source, shape.result);

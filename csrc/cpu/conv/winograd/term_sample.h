@@ -71,7 +71,7 @@ class TermSample {
 
   Term moved(Term from, int a, const Terms& terms, Index t) const {
     const ConvAxis& axis = plan_.axes[a];
-    return {from.x + source_of(axis.mode, axis.in_size, terms.i + t) * axis.x_stride,
+    return {from.x + source_of(axis.mode, axis.x_size, terms.i + t) * axis.x_stride,
             from.y + axis.y_source(terms.o + t * terms.o_step) * axis.y_stride};
   }
 

@@ -47,7 +47,7 @@ bool has_dead_tap(const ConvAxis& axis) {
 std::optional<Blocking> best_blocking(const Request& request) {
   const ConvPlan& plan = request.plan;
   const PackedWeight* packed = request.packed;
-  const Index wanted = request.variant >= 0 ? request.variant : forced_form();
+  const Index wanted = forced_form();
   std::optional<Blocking> best;
   const auto offer = [&](std::optional<Blocking> other) {
     if (!other || (packed && !packed->data && packed_bytes(plan, *other) > packed->bytes)) return;
@@ -83,14 +83,15 @@ std::optional<Schedule> schedule_winograd(const Request& request) {
   const std::optional<Blocking> found = best_blocking(request);
   if (!found) return {};
   Schedule schedule{found->cycles, found->thread_bytes, found->shared_bytes};
-  schedule.spreads = true, schedule.variant = form_of(found->shape.scheme, found->shape.nested);
+  schedule.spreads = true;
   const void* packed = request.packed ? request.packed->data : nullptr;
   schedule.run = [&plan, blocking = *found, packed](const ConvData& data) {
     return plan.target == Target::kW ? weight_gradient(plan, blocking, data)
                                      : forward(plan, blocking, data, packed);
   };
   if (request.packed) {
-    schedule.form = schedule.variant, schedule.packed_bytes = packed_bytes(plan, *found);
+    schedule.form = form_of(found->shape.scheme, found->shape.nested);
+    schedule.packed_bytes = packed_bytes(plan, *found);
     schedule.pack = [&plan, blocking = *found](const void* weight, void* to) {
       pack(plan, blocking, weight, to);
     };

@@ -33,11 +33,11 @@ __device__ Terms terms_of(const General& general, int a, Index at) {
   const Index stride = axis.stride, dilation = axis.dilation;
   if (general.plan.target == Target::kW) {
     const Progression i =
-        solve(at * dilation - axis.offset, stride, axis.out_size, axis.begin, axis.end);
+        solve(at * dilation - axis.offset, stride, axis.y_extent, axis.begin, axis.end);
     return {i.first, at, 1, 0, i.count};
   }
   if (general.plan.target == Target::kX) {
-    const Progression k = solve(at * stride - axis.offset, dilation, axis.out_size, 0, axis.kernel);
+    const Progression k = solve(at * stride - axis.offset, dilation, axis.y_extent, 0, axis.kernel);
     return {at, k.first, 0, 1, k.count};
   }
   // The taps whose input, if it is a whole number, lies in [begin, end).
@@ -64,19 +64,19 @@ __global__ void __launch_bounds__(kThreads, 2)
   Terms terms[kMaxConvAxes];
   for (int a = plan.rank - 1; a >= 0; --a) {
     const ConvAxis& axis = plan.axes[a];
-    const Index size = to_y ? axis.out_size : to_x ? axis.in_size : axis.kernel, at = rest % size;
+    const Index size = to_y ? axis.y_extent : to_x ? axis.x_size : axis.kernel, at = rest % size;
     rest /= size;
     offset += at * (to_y ? axis.y_stride : to_x ? axis.x_stride : axis.w_stride);
     terms[a] = terms_of(general, a, at);
     total *= terms[a].count;
   }
   // The channel that is summed over starts at 0.
-  const Index outs = to_x ? 1 : plan.out_channels, ins = to_y ? 1 : plan.in_channels;
+  const Index outs = to_x ? 1 : plan.y_channels, ins = to_y ? 1 : plan.x_channels;
   const Index out = rest % outs, group = rest / outs / ins;
-  const Index in = group * plan.in_channels + rest / outs % ins;
-  const Index channel = group * plan.out_channels + out;
+  const Index in = group * plan.x_channels + rest / outs % ins;
+  const Index channel = group * plan.y_channels + out;
   const Index x_start = in * plan.x_channel_stride, y_start = channel * plan.y_channel_stride;
-  const Index w_start = in * plan.w_in_stride + out * plan.w_out_stride;
+  const Index w_start = in * plan.w_x_stride + out * plan.w_y_stride;
   offset += to_y ? y_start : to_x ? x_start : w_start;
 
   Sum<S> sum[1] = {};
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       const Index j = digits % terms[a].count;
       digits /= terms[a].count;
       const Index i = terms[a].i + j * terms[a].i_step, k = terms[a].k + j * terms[a].k_step;
-      x_at += source_of(axis.mode, axis.in_size, i) * axis.x_stride;
+      x_at += source_of(axis.mode, axis.x_size, i) * axis.x_stride;
       w_at += k * axis.w_stride;
       y_at += axis.y_source(i * axis.stride + k * axis.dilation - axis.offset) * axis.y_stride;
     }
@@ -98,9 +98,9 @@ __global__ void __launch_bounds__(kThreads, 2)
       continue;
     }
     const S* source = to_y ? x + x_at : y + y_at;
-    const Index channels = to_y ? plan.in_channels : plan.out_channels;
+    const Index channels = to_y ? plan.x_channels : plan.y_channels;
     const Index source_stride = to_y ? plan.x_channel_stride : plan.y_channel_stride;
-    const Index w_stride = to_y ? plan.w_in_stride : plan.w_out_stride;
+    const Index w_stride = to_y ? plan.w_x_stride : plan.w_y_stride;
 #pragma unroll 4
     for (Index c = 0; c < channels; ++c) {
       sum[0] += to_sum(source[c * source_stride]) * to_sum(w[w_at + c * w_stride]);
@@ -117,7 +117,7 @@ void run(Context& context, const ConvPlan& plan, const ConvData& data) {
   }
   // Only the sums of a weight are long enough to share between threads.
   const bool to_w = plan.target == Target::kW;
-  const Teams teams(general.count, to_w ? plan.total(&ConvAxis::in_size) : 1, true);
+  const Teams teams(general.count, to_w ? plan.total(&ConvAxis::x_size) : 1, true);
   void* target = to_w ? data.w : plan.target == Target::kY ? data.y : data.x;
   const void* bias = to_w ? nullptr : data.bias;
   with_number(plan.number, [&](auto zero) {
@@ -133,10 +133,10 @@ void run(Context& context, const ConvPlan& plan, const ConvData& data) {
 }  // namespace
 
 Schedule schedule_general(const ConvPlan& plan) {
-  const double terms = 1.0 * element_count(plan, Target::kW) * plan.total(&ConvAxis::in_size);
+  const double terms = 1.0 * element_count(plan, Target::kW) * plan.total(&ConvAxis::x_size);
   const double channels = plan.target == Target::kW   ? 1
-                          : plan.target == Target::kY ? plan.in_channels
-                                                      : plan.out_channels;
+                          : plan.target == Target::kY ? plan.x_channels
+                                                      : plan.y_channels;
   // Each tap costs 64-bit divisions on every axis, which the channels that it sums share.
   return {launch_seconds(terms / kThreads, 10 + 200 * plan.rank / channels),
           [plan](Context& context, const ConvData& data) {

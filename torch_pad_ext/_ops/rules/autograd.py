@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from . import internals, library
-from .internals import GradModes, below_autograd, is_plain_eager
+from .. import library, torch_private
+from ..torch_private import GradModes, below_autograd, is_plain_eager
 
 Tensors = tuple[Any, ...]
 Attributes = tuple[Any, ...]
@@ -25,7 +25,7 @@ class _Function:
     This is not itself an `autograd.Function`, since Dynamo could not call the `op` of one.
     """
 
-    op: ClassVar[internals.Operator]
+    op: ClassVar[torch_private.Operator]
     operands: ClassVar[int]
     backward: ClassVar[Callable[..., Any]]
     apply_here: ClassVar[Callable[..., Any]]
@@ -34,17 +34,17 @@ class _Function:
     def __init_subclass__(cls) -> None:
         if not hasattr(cls, "op"):
             return
-        if not internals.COMPLETE:  # Torch then derives the reference, step by step.
+        if not torch_private.COMPLETE:  # Torch then derives the reference, step by step.
             library.registry.impl(cls.op, library.REFERENCES[cls.op], "Autograd")
             return
 
         def backward(ctx: Any, *grads: Any) -> Any:  # Compiled autograd takes no bound method.
             return cls.backward(ctx, *grads)
 
-        cls.apply_here = internals.single_level_apply(
+        cls.apply_here = torch_private.single_level_apply(
             cls.__name__, forward=cls.forward, backward=backward, jvp=cls.jvp
         )
-        cls.boxed = internals.boxed(cls.op)
+        cls.boxed = torch_private.boxed(cls.op)
         library.registry.impl(cls.op, partial(_kernel, cls), "Autograd")
 
     @classmethod
@@ -64,7 +64,7 @@ class _Function:
             with below_autograd():
                 return cls.boxed(*tensors, *attributes)
         # `apply` turned both modes off, but the outer levels of torch.func must still record.
-        with internals.using_grad_modes(*modes), below_autograd():
+        with torch_private.using_grad_modes(*modes), below_autograd():
             output = cls.op(*tensors, *attributes)
         if cls.operands > 1:
             ctx.save_for_forward(first, second)
@@ -74,7 +74,7 @@ class _Function:
     @classmethod
     def jvp(cls, ctx: Any, _modes: None, _attributes: None, *tangents: Any) -> Any:
         # Forward mode is off here, but the result must carry the tangents of outer levels.
-        with internals.using_grad_modes(torch.is_grad_enabled(), True):
+        with torch_private.using_grad_modes(torch.is_grad_enabled(), True):
             return cls.tangent(ctx, *tangents)
 
     @classmethod
@@ -92,26 +92,26 @@ def call_eager(function: type[_Function], tensors: Tensors, attributes: Attribut
         return function.boxed(*tensors, *attributes)
 
 
-@internals.hide_from_dynamo
+@torch_private.hide_from_dynamo
 def _kernel(function: type[_Function], *arguments: Any) -> Any:
     tensors, attributes = arguments[: function.operands], arguments[function.operands :]
     if is_plain_eager(tensors):
         return call_eager(function, tensors, attributes)
-    with internals.allow_function_in_transform():
-        return function.apply_here(internals.grad_modes(), attributes, *tensors)
+    with torch_private.allow_function_in_transform():
+        return function.apply_here(torch_private.grad_modes(), attributes, *tensors)
 
 
 def call(function: type[_Function], tensors: Tensors, attributes: Attributes) -> Any:
-    if is_plain_eager(tensors) and not internals.any_autocast_enabled():
+    if is_plain_eager(tensors) and not torch_private.any_autocast_enabled():
         return call_eager(function, tensors, attributes)
     return function.op(*tensors, *attributes)
 
 
 def _derive(function: type[_Function], tensors: Tensors, attributes: Attributes) -> Any:
     """A call within a derivative, which keeps the forward pass's dtype even inside autocast."""
-    if not internals.any_autocast_enabled():
+    if not torch_private.any_autocast_enabled():
         return call(function, tensors, attributes)
-    with internals.without_autocast():
+    with torch_private.without_autocast():
         return call(function, tensors, attributes)
 
 
@@ -120,7 +120,7 @@ def _product_rule(
 ) -> list[Any]:
     """A term for each factor that has a tangent. The bias's tangent joins the first term."""
     # With their own tangents left on, the factors would give the terms a tangent at this level.
-    primals = [internals.primal(tensor) for tensor in ctx.saved_tensors]
+    primals = [torch_private.primal(tensor) for tensor in ctx.saved_tensors]
     terms = []
     for factors in ((first, primals[1]), (primals[0], second)):
         if factors[0] is not None and factors[1] is not None:

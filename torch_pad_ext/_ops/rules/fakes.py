@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._spec import checks
-from .._spec.layout import allocate, is_channels_last
-from . import cache_key, library
-from .internals import FakeTensor
+from ..._spec import checks
+from ..._spec.layout import allocate, is_channels_last
+from .. import cache_key, library
+from ..torch_private import FakeTensor
 
 
 def _result(like: Tensor, shape: list[int], channels_last: bool) -> Tensor:

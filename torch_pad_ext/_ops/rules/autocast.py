@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import library
-from .internals import Operator, hide_from_dynamo, without_autocast
+from .. import library
+from ..torch_private import Operator, hide_from_dynamo, without_autocast
 
 
 def lowered(device_type: str, arguments: tuple[Any, ...]) -> list[Any]:

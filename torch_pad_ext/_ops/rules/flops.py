@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import library, programs
+from .. import library, programs
 
 _COUNTER = "torch.utils.flop_counter"
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._spec import checks
-from . import library
-from .internals import Operator
+from ..._spec import checks
+from .. import library
+from ..torch_private import Operator
 
 Dims = tuple[int | None, ...]
 

@@ -1,4 +1,4 @@
-"""Makes the plans that `shortcuts` remembers: a checked call of our operator, or of stock's."""
+"""Makes the shortcuts of eager calls: each a checked call of our operator, or of stock's."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,21 +20,21 @@ from .._spec.geometry import (
 )
 from .._spec.layout import memory_format
 from .._spec.operands import arguments_for
-from . import cuda, internals, select
-from .autocast import lowered
-from .autograd import ConvTranspose, Pad, PaddedConv, call, call_eager
-from .shortcuts import ByShape, Plan
+from . import cuda, select, torch_private
+from .rules.autocast import lowered
+from .rules.autograd import ConvTranspose, Pad, PaddedConv, call, call_eager
+from .shortcuts import ByShape, Shortcut
 
 AnyGeometry = Geometry | PaddedGeometry
 
 MODEST_WIDTH = 2**16
 
 
-def _in_operator(function: Any, attributes: tuple[Any, ...], *tensors: Any) -> Plan:
+def _in_operator(function: Any, attributes: tuple[Any, ...], *tensors: Any) -> Shortcut:
     """`tensors` stand for those of the calls to come."""
-    if not all(map(internals.is_real, tensors)):
+    if not all(map(torch_private.is_real, tensors)):
         return lambda *tensors: call(function, tensors, attributes)
-    has_function_mode = internals.has_function_mode
+    has_function_mode = torch_private.has_function_mode
 
     def run(*tensors: Any) -> Tensor:
         if has_function_mode():
@@ -51,10 +51,6 @@ def _allocated(name: str, tensor: Any) -> Any:
     return tensor
 
 
-def _laid_out(run: Plan, format: torch.memory_format) -> Plan:
-    return lambda *tensors: run(*tensors).contiguous(memory_format=format)
-
-
 def pad(
     input: Tensor,
     widths: list[int],
@@ -62,14 +58,14 @@ def pad(
     fill: Any = (),
     keeps_layout: bool = True,
     may_save: bool = False,
-) -> Plan:
+) -> Shortcut:
     """Without `keeps_layout`, the result may have stock's layout. `select` passes `may_save` on."""
     widths, modes = list(widths), list(modes)
     checks.pad_lists(input.dim(), widths, modes)
     if select.runs_our_pad(input, widths, modes, keeps_layout, may_save):
         return _in_operator(Pad, (widths, modes, *fill), input)
     stocks, mode = stock_pad.usable_call(input, widths, modes)
-    # A call with a new shape pays for this plan, so what stock checks as well is left to it.
+    # A call with a new shape pays for this shortcut, so what stock checks as well is left to it.
     if mode and min(widths, default=0) >= 0 and max(widths, default=0) < MODEST_WIDTH:
         checks.fill(input, *fill)
     else:
@@ -86,13 +82,13 @@ def pad(
     return _mirrored(input, stocks, mode)
 
 
-def _mirrored(input: Tensor, widths: list[int], mode: str) -> Plan:
+def _mirrored(input: Tensor, widths: list[int], mode: str) -> Shortcut:
     """Stock's reflection or replication, which like our pad does not keep its input.
 
     Stock saves the input for its shape alone, and then forbids `h += layer(h)`. It gets one
     repeated element instead.
     """
-    shape, native = input.shape, internals.native_functional.pad
+    shape, native = input.shape, torch_private.native_functional.pad
 
     @torch.inference_mode(False)
     def stand_in(placement: tuple[torch.device, torch.dtype]) -> Tensor:
@@ -104,19 +100,19 @@ def _mirrored(input: Tensor, widths: list[int], mode: str) -> Plan:
         tensor = kept.get(placement)
         if tensor is None:
             tensor = stand_in(placement)
-            if internals.is_plain_eager((tensor,)):  # Later calls must not get a fake one.
+            if torch_private.is_plain_eager((tensor,)):  # Later calls must not get a fake one.
                 kept[placement] = tensor
         return tensor
 
     pack = attrgetter("device", "dtype")
-    push, pop = internals.push_saved_tensor_hooks, internals.pop_saved_tensor_hooks
+    push, pop = torch_private.push_saved_tensor_hooks, torch_private.pop_saved_tensor_hooks
 
     def run(input: Tensor) -> Tensor:
         if not input.requires_grad:
             return native(input, widths, mode)
         try:
             # A fake tensor belongs to one mode, and cannot be kept.
-            push(pack, stand_in if type(input) is internals.FakeTensor else cached)
+            push(pack, stand_in if type(input) is torch_private.FakeTensor else cached)
         except RuntimeError:  # The caller has disabled such hooks.
             return native(_allocated("input", input).clone(), widths, mode)
         try:
@@ -128,12 +124,12 @@ def _mirrored(input: Tensor, widths: list[int], mode: str) -> Plan:
 
 
 class Convolution(NamedTuple):
-    run: Plan
+    run: Shortcut
     in_stock: bool
     is_by_shape: bool = False
 
     @property
-    def plan(self) -> Plan | ByShape:
+    def shortcut(self) -> Shortcut | ByShape:
         return ByShape(self.run) if self.is_by_shape else self.run
 
 
@@ -156,10 +152,10 @@ def convolution(
             return found._replace(is_by_shape=False)
         return found
     if input.dtype not in checks.KERNEL_DTYPES or not all(
-        map(internals.is_real, (input, weight, bias))
+        map(torch_private.is_real, (input, weight, bias))
     ):
         return None
-    with internals.without_modes():
+    with torch_private.without_modes():
         batch = input if input.dim() == weight.dim() else input.unsqueeze(0)
         transposed, arguments = arguments_for(batch, weight, geometry)
     if whole := select.stock_call(batch, weight, transposed, arguments):
@@ -174,19 +170,19 @@ def convolution(
     return Convolution(run if batch is input else partial(_unbatched, run), whole is not None)
 
 
-def _autocast(run: Plan, device_type: str, *tensors: Any) -> Tensor:
+def _autocast(run: Shortcut, device_type: str, *tensors: Any) -> Tensor:
     cast = lowered(device_type, tensors)
-    with internals.without_autocast():
+    with torch_private.without_autocast():
         return run(*cast)
 
 
-def _unbatched(run: Plan, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _unbatched(run: Shortcut, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return run(input.unsqueeze(0), weight, bias).squeeze(0)
 
 
 def _padded_stock(
-    geometry: AnyGeometry, padding: list[int], output_padding: list[int], padded: Plan | None
-) -> Plan:
+    geometry: AnyGeometry, padding: list[int], output_padding: list[int], padded: Shortcut | None
+) -> Shortcut:
     """Stock's convolution, after a pad if there is one."""
     stride, _, _, dilation, groups = geometry[:5]
     function: Callable[..., Tensor]
@@ -203,7 +199,7 @@ def _padded_stock(
 
 def _stock_call(
     input: Tensor, weight: Tensor, geometry: AnyGeometry, whole: select.StockCall, is_layer: bool
-) -> Plan:
+) -> Shortcut:
     """On the CPU. A layer's result has stock's layout instead of channels-last."""
     padded, modes = None, geometry.modes[::-1]
     if whole.widths or any(modes):  # With a mode, the caller counts on a copy.
@@ -271,5 +267,5 @@ def _is_always_stocks(
     return not (keeps_layout or cuda.takes_pad(input, widths, modes, False))
 
 
-def _cropped(run: Plan, crop: list[int], *tensors: Any) -> Tensor:
+def _cropped(run: Shortcut, crop: list[int], *tensors: Any) -> Tensor:
     return torch.constant_pad_nd(run(*tensors), crop)

@@ -1,4 +1,4 @@
-"""A remembered plan serves only the calls that it was made for, and gives way to stock on CPU."""
+"""A shortcut serves only the calls that it was made for, and gives way to stock on CPU."""
 
 import copy
 import itertools
@@ -17,9 +17,9 @@ from torch_pad_ext._ops import shortcuts
 from torch_pad_ext._ops.settings import OURS, force
 
 
-def test_a_repeated_call_is_planned_once(monkeypatch):
-    planned, plan = [], shortcuts._planned
-    monkeypatch.setattr(shortcuts, "_planned", lambda *a: planned.append(a) or plan(*a))
+def test_a_repeated_call_is_made_once(monkeypatch):
+    made, shortcut = [], shortcuts._made
+    monkeypatch.setattr(shortcuts, "_made", lambda *a: made.append(a) or shortcut(*a))
     x, w = torch.randn(1, 2, 5), torch.randn(2, 2, 3)
     shortcuts.forget()
     for call in (
@@ -31,11 +31,11 @@ def test_a_repeated_call_is_planned_once(monkeypatch):
         partial(tpe.Conv1d(2, 2, 3, padding=1, padding_mode="circular"), x),
         partial(tpe.ConvTranspose1d(2, 2, 3, 2), x, output_size=[12]),
     ):
-        planned.clear()
+        made.clear()
         first = call()
         with torch.device("cpu"):
             assert torch.equal(call(), first)
-        assert torch.equal(call(), first) and len(planned) == 1
+        assert torch.equal(call(), first) and len(made) == 1
 
 
 @pytest.mark.parametrize("wrong", [1.0, True])
@@ -82,7 +82,7 @@ def test_the_table_is_bounded(monkeypatch):
     monkeypatch.setattr(shortcuts, "CAPACITY", 8)
     for size in range(1, 30):
         assert tpe.pad(torch.ones(size), (1, 0)).sum() == size
-    assert len(shortcuts._plans) <= 8
+    assert len(shortcuts._known) <= 8
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
@@ -185,6 +185,6 @@ def test_a_freed_storage_raises_in_a_call_that_stock_has_made_before():
 def test_allow_winograd_drops_the_selectors_answers():
     tpe.pad(torch.ones(2), (1, 1))
     with tpe.allow_winograd(False):
-        assert not shortcuts._plans
+        assert not shortcuts._known
         tpe.pad(torch.ones(2), (1, 1))
-    assert not shortcuts._plans
+    assert not shortcuts._known

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import create_selective_checkpoint_contexts
 
-from .._spec.geometry import CONSTANT, REFLECT, REPLICATE
-from . import library
+from ..._spec.geometry import CONSTANT, REFLECT, REPLICATE
+from .. import library
 
 _aten = torch.ops.aten
 _MIRRORS = {REFLECT: "reflection", REPLICATE: "replication"}

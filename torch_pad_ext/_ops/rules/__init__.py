@@ -1,0 +1,1 @@
+"""What torch must know about our operators, beside their kernels."""
