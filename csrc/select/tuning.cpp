@@ -36,7 +36,8 @@ std::vector<Runner> short_list(Candidates candidates) {
   std::stable_partition(list.begin(), list.end(),
                         [](auto& r) { return !r.candidate->needs_timing; });
   for (const auto& candidate : candidates) {
-    if (candidate->is_stock())
+    // Stock may crash where it is not trusted, so there it runs only if it would without tuning.
+    if (candidate->is_stock() && (candidate->is_trusted || candidate == candidates[0]))
       list.insert(candidate->is_trusted ? list.begin() : list.end(), {candidate});
   }
   return list;

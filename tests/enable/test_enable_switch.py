@@ -8,6 +8,7 @@ import warnings
 
 import pytest
 import torch
+from calls import called
 from enabled import forced, ran
 from torch.nn import functional as F
 
@@ -75,7 +76,7 @@ def test_calls_do_not_pile_up():
     for _ in range(20):
         tpe.enable()
         tpe.disable()
-    assert len(settings.ENABLED.switches) < 5
+    assert len(settings.ENABLED.requests) < 5
 
 
 def test_blocks_of_two_threads_may_overlap():
@@ -86,6 +87,37 @@ def test_blocks_of_two_threads_may_overlap():
     assert is_on()
     second[0].__exit__()
     assert not is_on()
+
+
+def test_a_call_outlasts_a_block_that_another_thread_meets_half_made():
+    tpe.enable()
+    block = tpe.enable()
+    in_a_thread(lambda: tpe.enable()(int)())
+    with block:
+        pass
+    assert is_on()
+
+
+def test_a_switch_can_be_made_early_entered_twice_and_decorate():
+    off, on = tpe.disable(), tpe.enable()
+    with off:
+        assert not is_on()
+        with on:
+            with on:
+                pass
+            assert is_on()
+    tpe.disable()
+    decorated = tpe.enable()(is_on)
+    assert not is_on() and decorated() and not is_on()
+
+
+def test_a_switch_is_no_operator_of_a_recorded_graph():
+    def switch():
+        with tpe.enable(), tpe.allow_winograd(False), tpe.tune():
+            pass
+
+    tpe.enable(), tpe.disable()
+    assert called(switch)[1] == []
 
 
 def test_a_backward_pass_follows_the_setting_of_its_own_time():

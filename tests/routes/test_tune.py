@@ -60,6 +60,23 @@ def test_an_input_that_would_prove_nothing_is_not_timed(layer, fill):
         assert tpe.explain(layer, signal()).chosen_by == "estimate"
 
 
+def test_a_bias_that_is_not_finite_lets_no_wrong_candidate_through(layer):
+    PRIVATE.plant_wrong_candidate(True)
+    with tpe.tune():
+        tpe.conv1d(signal(), layer.weight, layer.bias * torch.nan, padding=2)
+        assert tpe.explain(layer, signal()).chosen_by == "estimate"
+
+
+def test_stock_is_not_timed_where_it_may_crash():
+    x, w = torch.randn(2, 16, 4, 1), torch.randn(3, 3, 1, 16).movedim(-1, 1)
+    options = {"stride": (1, 2), "padding": 1, "dilation": (1, 2)}
+    with tpe.enable(), tpe.tune():
+        found = torch.conv2d(x, w, **options)
+    torch.testing.assert_close(
+        found, torch.conv2d(x.double(), w.double(), **options).float(), rtol=0, atol=1e-4
+    )
+
+
 def test_deterministic_mode_keeps_to_the_estimates(layer, request):
     request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     with tpe.tune():

@@ -32,6 +32,19 @@ double largest(const Tensor& tensor, Number number) {
   });
 }
 
+// Where an overflow or a fused operand leaves the reference not finite, it rules nothing out. A
+// null `result` stands for zeros.
+double largest_error(const Tensor* result, const Tensor& reference, Number number) {
+  return with_number(number, [&]<class S>(S) {
+    const S* found = result ? static_cast<const S*>(result->const_data_ptr()) : nullptr;
+    const S* wanted = static_cast<const S*>(reference.const_data_ptr());
+    return largest(reference.numel(), [=](Index i) {
+      const Sum<S> exact = widen(wanted[i]), error = (found ? widen(found[i]) : 0) - exact;
+      return exact - exact == 0 ? error : 0;
+    });
+  });
+}
+
 // A copy of the source after a leaky ReLU, as the epilogue of a layer that does nothing else.
 Tensor activated(const Pass& pass, double slope) {
   const Layout layout = usual_layout(pass.layouts[pass.source()]);
@@ -107,7 +120,7 @@ Results CpuPass::run(const select::Candidate& candidate) const {
 bool CpuPass::can_time() {
   const double term = largest(*pass_.first, pass_.number) * largest(*pass_.second, pass_.number);
   tolerance_ = term * std::sqrt(pass_.terms()) / 10;
-  return term > 0 && std::isfinite(term);
+  return term > 0 && std::isfinite(term + (pass_.bias ? largest(*pass_.bias, pass_.number) : 0));
 }
 
 double CpuPass::time(const select::Candidate& candidate) {
@@ -119,18 +132,12 @@ double CpuPass::time(const select::Candidate& candidate) {
 
 void CpuPass::keep_as_reference() {
   reference_ = last_;
-  tolerance_ += largest(*reference_, pass_.number);
-  tolerance_ *= select::tolerance(pass_.number);
+  tolerance_ = (tolerance_ + largest_error(nullptr, *reference_, pass_.number)) *
+               select::tolerance(pass_.number);
 }
 
-// A reference that is not finite, through an overflow or a fused operand, rules nothing out.
 bool CpuPass::agrees_with_reference() {
-  return !std::isfinite(tolerance_) || with_number(pass_.number, [&]<class S>(S) {
-    const S* found = static_cast<const S*>(last_->const_data_ptr());
-    const S* wanted = static_cast<const S*>(reference_->const_data_ptr());
-    const auto error = [=](Index i) { return widen(found[i]) - widen(wanted[i]); };
-    return largest(last_->numel(), error) <= tolerance_;
-  });
+  return largest_error(&*last_, *reference_, pass_.number) <= tolerance_;
 }
 
 }  // namespace tpe
