@@ -24,6 +24,7 @@ import torch
 from torch import Tensor, nn
 
 import torch_pad_ext as tpe
+from torch_pad_ext._ops import cuda
 
 from . import networks
 from .workloads import ConvLayer, PadLayer, channels_last, conv_layers, pad_layers
@@ -36,6 +37,7 @@ NARROW = 128  # The most channels of a narrow dense layer.
 KINDS = ["pads", "transposed", "plain", "models"]
 COLUMNS = (
     "Workload | Pass | Stock, us | Expert, us | Ours, us | To stock | To expert | Copy | Target"
+    " | Our kernels"
 )
 
 Call = Callable[[], list[Tensor]]
@@ -67,6 +69,7 @@ class Row:
     job: Job
     step: str
     seconds: dict[str, float]
+    kernels: str
 
     def speedup(self, over: str = "stock") -> float:
         return self.seconds[over] / self.seconds["ours"]
@@ -82,7 +85,7 @@ class Row:
         cells += [f"{1e6 * self.seconds[who]:.1f}" for who in ("stock", "expert", "ours")]
         cells += [f"{self.speedup(who):.2f}x" for who in ("stock", "expert")]
         cells += [f"{self.speedup('copy'):.0%}" if "copy" in self.seconds else ""]
-        return f"| {' | '.join(cells)} | {'met' if self.met else 'MISSED'} |"
+        return f"| {' | '.join(cells)} | {'met' if self.met else 'MISSED'} | {self.kernels} |"
 
 
 class Pad(nn.Module):
@@ -179,6 +182,16 @@ def check(job: Job, call: Call) -> None:
         raise ArithmeticError(f"our result is off by {error:.2g}")
 
 
+def kernels_of(call: Call) -> str:
+    """The CUDA kernels that tuning has chosen. Where there are none, stock made the whole call."""
+    if not cuda.IS_LOADED:
+        return ""
+    torch.ops._torch_pad_ext.cuda_algorithms_run()
+    with setting("ours"):
+        call()
+    return bytes(torch.ops._torch_pad_ext.cuda_algorithms_run()).decode().strip()
+
+
 def rows(job: Job, options: Any, experts: ProcessPoolExecutor) -> Iterator[Row]:
     found = passes(job, options)
     expert = experts.submit(time_expert, job, options).result()
@@ -187,7 +200,9 @@ def rows(job: Job, options: Any, experts: ProcessPoolExecutor) -> Iterator[Row]:
         calls: dict[str, Callable[[], object]] = {"stock": call, "ours": call}
         if job.family == "pad" and step == "forward":
             calls["copy"] = call()[0].clone
-        yield Row(job, step, race(calls, options.device) | {"expert": expert[step]})
+        yield Row(
+            job, step, race(calls, options.device) | {"expert": expert[step]}, kernels_of(call)
+        )
 
 
 def parse() -> tuple[Any, list[Job]]:
