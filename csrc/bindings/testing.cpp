@@ -22,13 +22,13 @@ int64_t force_scheme(int64_t form) {
   return count;
 }
 
-// Adds "planted", which promises to be free and is: it only writes zeros.
+// Adds "planted", which promises to be the fastest and is: it only writes zeros.
 void add_wrong_candidate(select::Candidates& candidates) {
   const auto wrong =
       std::make_shared<cpu::Candidate>(static_cast<const cpu::Candidate&>(*candidates[0]));
   wrong->name = "planted", wrong->needs_timing = true;
   for (const auto& other : candidates) {
-    if (!other->is_stock()) wrong->estimate = std::min(wrong->estimate, other->estimate);
+    if (!other->is_stock()) wrong->estimate = std::min(wrong->estimate, 0.9 * other->estimate);
   }
   wrong->schedule.run = [&plan = wrong->plan()](const ConvData& data) {
     const auto& [result, count] =

@@ -33,13 +33,14 @@ std::vector<Runner> short_list(Candidates candidates) {
     if (ours++ < kMostOfOurs && candidate->estimate <= reach) list.push_back({candidate});
     reach = std::min(reach, kReach * candidate->estimate);
   }
-  std::stable_partition(list.begin(), list.end(),
-                        [](auto& r) { return !r.candidate->needs_timing; });
   for (const auto& candidate : candidates) {
     // Stock may crash where it is not trusted, so there it runs only if it would without tuning.
     if (candidate->is_stock() && (candidate->is_trusted || candidate == candidates[0]))
       list.insert(candidate->is_trusted ? list.begin() : list.end(), {candidate});
   }
+  const auto reference =
+      std::find_if(list.begin(), list.end(), [](auto& r) { return !r.candidate->needs_timing; });
+  if (reference != list.end()) std::rotate(list.begin(), reference, reference + 1);
   return list;
 }
 
