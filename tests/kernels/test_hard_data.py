@@ -81,6 +81,27 @@ def test_a_fill_value_spoils_no_other_output(route, fill):
     assert "winograd" in ran and max(Answers(layer, x, grad).errors(results)) <= 1
 
 
+@pytest.mark.parametrize("spike", [1e5, 1e6, 1e20])
+@pytest.mark.parametrize("spoiled", range(2))
+def test_one_loud_value_spoils_no_element_of_the_weights_gradient(spike, spoiled):
+    layer, pair = nn.Conv2d(128, 128, 3, padding=1), torch.randn(2, 1, 128, 28, 28)
+    pair[spoiled, 0, 5, 10, 8] = spike
+    assert max(Answers(layer, *pair).errors(by_winograd("enable", layer, *pair))) <= 1
+
+
+@pytest.mark.parametrize("route", ROUTES[:3])
+@pytest.mark.parametrize("channels", [5, 10, 64])
+def test_one_exact_filter_among_ordinary_ones_stays_exact(route, channels):
+    layer = nn.Conv1d(channels, 128, 3, padding=1, bias=False).double()
+    x = torch.randint(8, (1, channels, 3000)).double()
+    filters = [torch.ones(channels, 3), torch.randint(-9, 9, (channels, 3))]
+    filters += [(torch.randn(channels, 3) * 2**17).round() / 2**29] * (channels == 64)
+    for weights in filters:
+        layer.weight.data[77] = weights
+        y = by_winograd(route, layer, x)[0]
+        assert torch.equal(y[:, 77], layer(x)[:, 77])
+
+
 @pytest.mark.parametrize("route", ROUTES[:3])
 def test_a_masked_future_does_not_reach_the_past(route):
     layer, x = nn.Conv1d(64, 64, 7), torch.randn(1, 64, 600)

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 TOLERANCE = 1e-4
-KINDS = "holes", "mask", "fill", "silence", "loud", "sparse", "dead", "ordinary"
+KINDS = "holes", "mask", "fill", "silence", "loud", "sparse", "dead", "spike", "ordinary"
 
 
 def _block(rng, shape):
@@ -45,6 +45,8 @@ def tensor(rng, kind, shape):
         return values * torch.where(loud, 2 ** rng.uniform(4, rng.choice([9, 30])), 1)
     if kind == "sparse":
         return values * (torch.rand(shape) < rng.choice([0.002, 0.03]))
+    if kind == "spike":
+        values.view(-1)[rng.randrange(values.numel())] = 10.0 ** rng.choice([3, 5, 6, 9, 20])
     if kind == "dead":  # A few channels are zero nearly everywhere, as behind a ReLU.
         alive = torch.rand(shape[1], *[1] * len(shape[2:])) < 0.85
         return values * (alive | (torch.rand(shape) < 3 / positions.numel()))

@@ -4,8 +4,9 @@
 // proof, one of its two channels fails, and is summed again directly.
 //
 // A tenth of ordinary elements fall below the estimate by chance, too many to examine. All are that
-// fall far below it, and all in a sparse channel. Anything else, such as loud values that meet only
-// zeros, spoils whole taps or channels, so a share of the pairs shows it.
+// fall far below it, and all whose estimate is more than their channels' usual values explain, as
+// in a sparse channel or beside a spike. Anything else, such as two masks that do not overlap,
+// spoils whole taps or channels, so a share of the pairs shows it.
 #pragma once
 
 #include "cpu/conv/winograd/filters.h"
@@ -97,24 +98,25 @@ class Audit {
     const Index width = blocking_.result_block, count = block.results;
     const auto find_below = math_kernels<T>().find_below;
     const Index x = block.group * plan_.x_channels + block.result;
-    Indices all(count), sparse;
-    std::iota(all.begin(), all.end(), 0);
-    std::ranges::copy_if(all, std::back_inserter(sparse),
-                         [&](Index c) { return is_sparse(true, x + c); });
+    std::vector<T> usual(count), limits(count + kRowUnit);
+    for (Index c = 0; c < count; ++c) usual[c] = usual_value(true, x + c);
+    const T usual_share = kUsualRoots * kFarBelow * std::sqrt(plan_.total(&ConvAxis::x_size));
     for (Index row = 0; row < block.sources; ++row) {
       const Index y = block.group * plan_.y_channels + block.source + row;
-      const Indices& thorough = is_sparse(false, y) ? all : sparse;
       const Index first_of_share = floor_mod(y - x, period_);
+      const T explained = usual_share * usual_value(false, y);
+      const T* limited = nullptr;
       for (size_t tap = 0; tap < slots_.size(); ++tap) {
         const T* const values = taps + row * filters_.row() + slots_[tap] * width;
         const Index filter = floor_div(slots_[tap], blocking_.shape.filter_taps);
         const T* const low = estimates + filter * filters_.matrix_size() + row * width;
-        for (Index c = 0; (c = find_below(values, low, c, count)) < count; ++c) {
-          examine(x + c, y, tap, low[c] / kFarBelow);
+        if (std::exchange(limited, low) != low) {
+          for (Index c = 0; c < count; ++c) {
+            limits[c] = low[c] * (low[c] > explained * usual[c] ? T{1 / kFarBelow} : T{1});
+          }
         }
-        for (Index c : thorough) {
-          const T needed = low[c] / kFarBelow;
-          if (std::abs(values[c]) < needed) examine(x + c, y, tap, needed);
+        for (Index c = 0; (c = find_below(values, limits.data(), c, count)) < count; ++c) {
+          examine(x + c, y, tap, low[c] / kFarBelow);
         }
         for (Index c = first_of_share; c < count; c += period_) {
           const T needed = low[c] / kFarBelow;
@@ -140,11 +142,14 @@ class Audit {
  private:
   struct Channel {
     std::atomic<bool> has_failed{false};
-    std::atomic<Index> density{-1};
+    std::atomic<T> usual{-1};
   };
 
-  // One failure in so many is chance. Densities are parts of their unit.
-  static constexpr Index kExcused = 2048, kDensityUnit = 1024, kDense = kDensityUnit / 8;
+  // One failure in so many is chance.
+  static constexpr Index kExcused = 2048;
+  // An ordinary estimate is under this many times the product of its channels' usual values and the
+  // root of the number of terms.
+  static constexpr double kUsualRoots = 2;
 
   Index elements() const {
     return plan_.groups * plan_.x_channels * plan_.y_channels * std::ssize(slots_);
@@ -157,11 +162,11 @@ class Audit {
     return greater(std::min({affordable, in_each_channel, elements() / kExcused}), 1);
   }
 
-  bool is_sparse(bool of_x, Index c) { return density(of_x, c) < kDense; }
+  bool is_sparse(bool of_x, Index c) { return usual_value(of_x, c) == 0; }
 
-  // The sparser of two channels is the likelier cause.
+  // A sparse channel is the likelier cause.
   Channel& blamed(Index x, Index y) {
-    return density(true, x) <= density(false, y) ? channels_[1][x] : channels_[0][y];
+    return is_sparse(false, y) && !is_sparse(true, x) ? channels_[0][y] : channels_[1][x];
   }
 
   // Which channels fail does not depend on the order of these calls.
@@ -189,21 +194,27 @@ class Audit {
     return found;
   }
 
-  // The part of a channel's first sampled values that is not zero, up to kDense.
-  Index density(bool of_x, Index c) {
-    std::atomic<Index>& known = channels_[of_x][c].density;
+  // The median of a channel's first sampled magnitudes that are not zero, or zero unless they are
+  // an eighth of the sample.
+  T usual_value(bool of_x, Index c) {
+    std::atomic<T>& known = channels_[of_x][c].usual;
     if (known >= 0) return known;
     const auto& terms = sample_.terms(slots_.size() / 2, TermSample::kFirst);
+    constexpr Index kKept = 9;
+    const Index wanted = terms.size() / 8 + 1, kept = lesser(wanted, kKept);
+    T found[kKept];
     Index count = 0;
     with_number(plan_.number, [&](auto zero) {
       const auto* const values = static_cast<const decltype(zero)*>(of_x ? data_.x : data_.y) +
                                  c * (of_x ? plan_.x_channel_stride : plan_.y_channel_stride);
-      for (const TermSample::Term& term : terms) {
-        count += widen(values[of_x ? term.x : term.y]) != 0;
-        if (count * kDensityUnit >= kDense * std::ssize(terms)) break;
+      for (auto term = terms.begin(); term != terms.end() && count < wanted; ++term) {
+        const T value = std::abs(widen(values[of_x ? term->x : term->y]));
+        if (value > 0 && std::isfinite(value)) found[count++ % kept] = value;
       }
     });
-    return known = lesser(count * kDensityUnit / greater(terms.size(), 1), kDense);
+    if (count < wanted) return known = 0;
+    std::nth_element(found, found + kept / 2, found + kept);
+    return known = found[kept / 2];
   }
 
   const ConvPlan& plan_;

@@ -7,23 +7,39 @@
 namespace tpe::cpu::winograd {
 namespace {
 
-// Whether values are whole numbers, or fixed-point ones of up to 16 bits. Those that were rounded
-// to a half type are not: the small ones among a few hundred have finer bits than that.
+// The span of the bits that some values have.
 class BinaryGrid {
  public:
   static constexpr Index kEnough = 4096;
 
+  // Whether they are whole numbers, or fixed-point ones of up to 16 bits. Those that were rounded
+  // to a half type are not: the small ones among a few hundred have finer bits than that.
   bool holds_with(double value) {
-    if (value == 0 || !std::isfinite(value)) return true;
-    const uint64_t bits = std::bit_cast<uint64_t>(value);
-    const int highest = static_cast<int>(bits >> 52 & 0x7ff) - 1023;
-    highest_ = std::max(highest_, highest);
-    lowest_ = std::min(lowest_, highest - 52 + std::countr_zero(bits | uint64_t{1} << 52));
+    add(value);
     return lowest_ >= 0 || highest_ - lowest_ < 16;
   }
 
+  void add(double value) {
+    if (value == 0 || !std::isfinite(value)) return;
+    const uint64_t bits = std::bit_cast<uint64_t>(value);
+    const int highest = static_cast<int>(bits >> 52 & 0x7ff) - 1023;
+    const int lowest = highest - 52 + std::countr_zero(bits | uint64_t{1} << 52);
+    finest_ = lowest < lowest_ ? 1 : finest_ + (lowest == lowest_);
+    highest_ = std::max(highest_, highest), lowest_ = std::min(lowest_, lowest), ++count_;
+  }
+
+  // The same question for one filter, which may be too small to have small values. But half of all
+  // fixed-point values have the finest bit, and few of a half type do.
+  bool suits_filter() const { return lowest_ >= 0 || (is_narrow() && 4 * finest_ >= kFew); }
+  bool may_come_to_suit() const { return suits_filter() || (is_narrow() && count_ < kFew); }
+
  private:
+  static constexpr Index kFew = 64;
+
+  bool is_narrow() const { return highest_ - lowest_ < 22; }
+
   int highest_ = -2048, lowest_ = 2048;
+  Index count_ = 0, finest_ = 0;
 };
 
 // Whether values are multiples of any one step, as after quantising to 8 bits with a scale. This is
@@ -55,37 +71,35 @@ class Weight {
   }
 
  private:
-  // Fewer weights than this can have one sign, or a common step, by chance.
+  // Fewer weights than this can have a common step by chance.
   static constexpr Index kTelling = 32;
 
   double at(Index in, Index out, Index tap) const {
     return widen(values_[in * plan_.w_x_stride + out * plan_.w_y_stride + taps_[tap]]);
   }
 
-  // Small filters are judged a few together. One of all zeros is exact anyway.
+  // One of all zeros is exact anyway.
   bool has_exact_filter() const {
     const bool to_y = plan_.target == Target::kY;
     const Index taps = taps_.size(), sources = to_y ? plan_.x_channels : plan_.y_channels;
-    const Index each = to_y ? plan_.y_channels : plan_.x_channels, all = plan_.groups * each;
-    const Index together = lesser(ceil_div(kTelling, sources * taps), all);
+    const Index each = to_y ? plan_.y_channels : plan_.x_channels;
+    const bool signs_tell = !has_tiny_filters(plan_);
     Indices last_seen(taps, -1);
-    for (Index start = 0; start < all; start += together) {
-      const Index first = lesser(start, all - together);
-      bool positive = false, negative = false, fraction = false, ordinary = false;
-      for (Index result = first, unseen = taps; result < first + together && !ordinary; ++result) {
-        for (Index source = 0; source < sources && !ordinary; ++source) {
-          const Index in = to_y ? result / each * sources + source : result;
-          for (Index tap = 0; tap < taps; ++tap) {
-            const double value = at(in, to_y ? result % each : source, tap);
-            if (value == 0) continue;
-            positive |= value > 0, negative |= value < 0;
-            fraction = fraction || value != std::floor(value);
-            unseen -= std::exchange(last_seen[tap], start) != start;
-          }
-          ordinary = positive && negative && fraction && unseen == 0;
+    for (Index result = 0; result < plan_.groups * each; ++result) {
+      bool positive = false, negative = false, varied = false, off_grid = false;
+      BinaryGrid grid;
+      for (Index source = 0, unseen = taps; source < sources && !(varied && off_grid); ++source) {
+        const Index in = to_y ? result / each * sources + source : result;
+        for (Index tap = 0; tap < taps; ++tap) {
+          const double value = at(in, to_y ? result % each : source, tap);
+          if (value == 0) continue;
+          positive |= value > 0, negative |= value < 0;
+          unseen -= std::exchange(last_seen[tap], result) != result;
+          if (!off_grid) grid.add(value), off_grid = !grid.may_come_to_suit();
         }
+        varied = (!signs_tell || (positive && negative)) && unseen == 0;
       }
-      if (!ordinary && (positive || negative)) return true;
+      if ((positive || negative) && (!varied || (!off_grid && grid.suits_filter()))) return true;
     }
     return false;
   }

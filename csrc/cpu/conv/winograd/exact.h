@@ -7,8 +7,15 @@
 
 namespace tpe::cpu::winograd {
 
+// Towards x or y: whether a result channel has so few weights that they often have one sign by
+// chance. Such a layer gains little, and is left to the other algorithms unless a test forces it.
+inline bool has_tiny_filters(const ConvPlan& plan) {
+  const Index sources = plan.target == Target::kY ? plan.x_channels : plan.y_channels;
+  return 1.0 * sources * plan.total(&ConvAxis::kernel) < 20;
+}
+
 // Towards x or y: whether the weight is on a grid, or some result channel's weights have one sign,
-// are whole numbers, or have a tap that is zero throughout.
+// are on a grid of their own, or have a tap that is zero throughout.
 bool weight_needs_exact_sums(const ConvPlan& plan, const void* weight);
 
 // Towards w: whether both x and y are on a binary grid, as whole numbers are.

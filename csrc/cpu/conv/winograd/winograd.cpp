@@ -29,11 +29,14 @@
 #include "cpu/conv/live_terms.h"
 #include "cpu/conv/machine.h"
 #include "cpu/conv/winograd/blocking.h"
+#include "cpu/conv/winograd/exact.h"
 
 namespace tpe::cpu {
 namespace {
 
 using namespace winograd;
+
+constexpr double kNeverChosen = 1e4;
 
 // The number of a packed form.
 Index form_of(int scheme, int axes) { return 2 * scheme + axes - 1; }
@@ -83,6 +86,7 @@ std::optional<Schedule> schedule_winograd(const Request& request) {
   const std::optional<Blocking> found = best_blocking(request);
   if (!found) return {};
   Schedule schedule{found->cycles, found->thread_bytes, found->shared_bytes};
+  if (plan.target != Target::kW && has_tiny_filters(plan)) schedule.cycles *= kNeverChosen;
   schedule.spreads = true;
   const void* packed = request.packed ? request.packed->data : nullptr;
   schedule.run = [&plan, blocking = *found, packed](const ConvData& data) {
