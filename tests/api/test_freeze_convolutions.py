@@ -234,3 +234,14 @@ def test_is_captured_and_differentiated_with_stock_operators():
         close(captured(x), expected)
     close(torch.jit.script(frozen[:2])(x), model[:2](x))
     close(*(torch.func.grad(lambda x, m=m: m[:1](x).sin().sum())(x) for m in (frozen, model)))
+
+
+@pytest.mark.parametrize("channels, kernel", [(8, 4), (1, 2)])
+def test_a_result_that_is_dense_in_both_layouts_has_stocks_strides(channels, kernel):
+    x = torch.randn(2, 8, 4, 4).contiguous(memory_format=torch.channels_last)
+    in_place = nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Hardswish, nn.Hardsigmoid
+    followers = [kind(inplace=inplace) for kind in in_place for inplace in (False, True)]
+    for follower in *followers, nn.GELU(), nn.Tanh(), nn.Sigmoid(), nn.BatchNorm2d(channels):
+        model = nn.Sequential(nn.Conv2d(8, channels, kernel), follower).eval()
+        with torch.no_grad():
+            assert tpe.freeze(model)(x).stride() == model(x).stride(), follower

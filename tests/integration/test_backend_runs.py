@@ -145,3 +145,21 @@ def test_results_alias_as_they_did():
         each[1].mul_(2)
     assert_close(*results, check_stride=True)
     assert len(rewritten.programs()) == 1
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_a_given_gate_varies_with_the_sample(channels):
+    x, weight = torch.randn(2, 3, 6, 6), torch.randn(channels, 3, 3, 3)
+    gate = torch.randn(2, channels, 1, 1)
+    rewritten = Rewritten(lambda x, gate: F.conv2d(x, weight) * gate)
+    assert_close(rewritten.run(x, gate), F.conv2d(x, weight) * gate, rtol=1e-4, atol=1e-4)
+    assert [step.op for step in rewritten.programs()[0]] == [CONV, MAP]
+
+
+def test_a_frozen_sequence_has_eagers_layout_after_a_single_position():
+    model = nn.Sequential(*normed(8, 8, 4), nn.ReLU(), nn.ConvTranspose2d(8, 8, 4)).eval()
+    x = torch.randn(2, 8, 4, 4).contiguous(memory_format=torch.channels_last)
+    frozen = tpe.freeze(model)
+    rewritten = Rewritten(lambda x: frozen(x).view(2, -1))
+    assert_close(rewritten.run(x), model(x).view(2, -1))
+    assert [step.op for step in rewritten.programs()[0]] == [CONV, CONV]

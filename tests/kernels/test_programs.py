@@ -85,6 +85,23 @@ def test_norms_means_and_pools(instruction_set, shape):
         assert_close(actual, getattr(F, f"max_pool{rank}d")(x, 3, 2, 1), equal_nan=True)
 
 
+@pytest.mark.parametrize("rows", [0, 2])
+@pytest.mark.parametrize("op", [Op.MAP, Op.GROUP_NORM, Op.LAYER_NORM, Op.MAX_POOL])
+def test_a_steps_input_may_be_its_residual(instruction_set, op, rows):
+    x, scale = torch.randn(2, 19, 5, 4), torch.randn(19)
+    shape = window([3, 3], 1, 1) if op is Op.MAX_POOL else window([], 1, 0)
+    made = {
+        Op.MAP: x,
+        Op.GROUP_NORM: F.group_norm(x, 1),
+        Op.LAYER_NORM: F.layer_norm(x.movedim(1, -1), [19]).movedim(-1, 1),
+        Op.MAX_POOL: F.max_pool2d(x, 3, 1, 1),
+    }[op]
+    copy = Step(Op.MAP, x)
+    step = Step(op, copy, Epilogue(Norm(scale, eps=1e-5), copy), **shape)
+    with forced(instruction_set=instruction_set), bands(rows):
+        assert_close(run(copy, step, Step(Op.MAP, step)), x + made * scale.view(-1, 1, 1))
+
+
 def inverted_residual(x, stride):
     weights = [torch.randint(-2, 3, shape).float() for shape in [(96, 16), (96, 1, 5, 5), (16, 96)]]
     relu = Epilogue(activation=ACTIVATIONS["relu"]())

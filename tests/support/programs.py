@@ -226,12 +226,14 @@ class _Writer:
             elif kind == 1:
                 y = self.assign(f"{x}.movedim(1, -1)")
                 if rng.random() < 0.5:
-                    y = self.assign(f"F.layer_norm({y}, [{channels}], {self.input([channels])})")
+                    normed = f"F.layer_norm({y}, [{channels}], {self.input([channels])})"
+                    y = self.assign(rng.choice([normed, f"{y} + {normed}"]))
                 self.aside()
                 y = self.assign(f"F.linear({y}, {self.input([channels, channels])})")
                 x = self.assign(f"{self.activation(y)}.movedim(-1, 1)")
             elif kind == 2:
-                x = self.assign(f"{x} {rng.choice('*+')} {self.input(row)}")
+                shape = rng.choice([row, [len(self.scope[x]), *row]])
+                x = self.assign(f"{x} {rng.choice('*+')} {self.input(shape)}")
             elif kind == 3:
                 x = self.assign(f"F.max_pool{self.rank}d({x}, 3, {rng.randint(1, 2)}, 1)")
             elif kind == 4:
@@ -241,7 +243,7 @@ class _Writer:
             elif kind == 5:
                 x = self.assign(f"{x} + {self.input(row)} * ({x} * {self.input(row)}).sin() ** 2")
             else:
-                x = self.assign(self.spell(SMOOTH, x))
+                x = self.assign(rng.choice(["", f"{x} + "]) + self.spell(SMOOTH, x))
             self.aside()
         self.conv(x, False, [3] * self.rank, 1, 1)
 

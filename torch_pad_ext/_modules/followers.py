@@ -7,12 +7,14 @@ modules that do nothing. No hook is on any of them, so nothing can see the tenso
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from .._functional import subclasses
 from .._ops import cuda, packed, torch_private
 from .._spec.neighbours import ACTIVATIONS, Activation, Epilogue, Norm, norm_fits
 from .frozen_layers import Frozen
+from .layout import has_both_layouts, like_new_result
 from .patches import is_patched
 
 # The numbers of axes that each norm takes.
@@ -51,6 +53,21 @@ def run(layers: list[Any], input: Any) -> Any:
     return input
 
 
+def traced(layers: list[Any], input: Any) -> Any:
+    """Calls them in turn under Dynamo, which would not give a follower's result eager's strides."""
+    for layer in layers:
+        input = layer(input)
+        if type(input) is Tensor and has_both_layouts(input) and _chooses_strides(layer):
+            input = input.clone(memory_format=torch.contiguous_format)
+    return input
+
+
+def _chooses_strides(module: Any) -> bool:
+    """Whether it is a follower whose result does not simply have its input's strides."""
+    keeps = isinstance(module, nn.Hardtanh) or getattr(module, "inplace", False)
+    return type(module) in _FOLDED and not keeps
+
+
 def _operands(layer: Any) -> tuple[Any, Any]:
     """A computed weight or bias is not in this table."""
     parameters = torch_private.parameters_of(layer)
@@ -69,11 +86,12 @@ def _with_followers(layer: Any, waiting: list[Any], input: Any) -> Any:
     if call is None or not (input.is_cpu or cuda.fuses(input, weight, *call)):
         return layer(input)
     channels = weight.shape[1] * call.geometry.groups if layer.transposed else weight.shape[0]
-    epilogue = Epilogue()
+    epilogue, keeps_strides = Epilogue(), True
     while (part := _part(_peek(waiting), input, channels)) and (longer := epilogue.then(part)):
-        epilogue = longer
-        waiting.pop()
-    return layer._fused(input, weight, bias, call, epilogue)
+        epilogue, module = longer, waiting.pop()
+        keeps_strides = keeps_strides and not _chooses_strides(module)
+    output = layer._fused(input, weight, bias, call, epilogue)
+    return output if keeps_strides else like_new_result(output)
 
 
 def has_any(layers: list[Any]) -> bool:

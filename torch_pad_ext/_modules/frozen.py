@@ -38,6 +38,8 @@ class FrozenSequence(nn.Sequential):
                 return nn.Sequential.forward(self, input)
             if not torch.compiler.is_compiling():  # A compiler folds by itself.
                 return followers.run(list(self), input)
+            if torch.compiler.is_dynamo_compiling():
+                return followers.traced(list(self), input)
         for layer in self:
             input = layer(input)
         return input

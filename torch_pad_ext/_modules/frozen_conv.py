@@ -15,6 +15,7 @@ from torch import Tensor
 from .._ops import packed, torch_private
 from .._spec.neighbours import ACTIVATIONS, Epilogue, Norm, norm_fits
 from .frozen import LAYERS, frozen_class
+from .layout import like_new_result
 
 _LAYERS = {kind.__name__: kind for kind in LAYERS}
 
@@ -74,7 +75,9 @@ def _fused(input: Tensor, weight: Tensor, bias: Any, *arguments: Any) -> Tensor 
         if (part := ACTIVATIONS[activation](*numbers)) is None:
             return None
         epilogue = epilogue.then(part)
-    return layer._fused(input, weight, bias, call, epilogue)
+    output = layer._fused(input, weight, bias, call, epilogue)
+    keeps_strides = norm.mean is None and activation in ("", "hardtanh", "relu6")
+    return output if keeps_strides else like_new_result(output)
 
 
 def _in_stock(input: Tensor, weight: Tensor, bias: Any, *arguments: Any) -> Tensor:

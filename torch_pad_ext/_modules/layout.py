@@ -14,6 +14,7 @@ from .._ops.rules.autocast import is_lowered
 from .._ops.shortcuts import Shortcut
 from .._spec.geometry import Geometry, PaddedGeometry, padded_widths
 from .._spec.layout import is_channels_last
+from .._spec.symbolic import holds
 
 
 def contiguous(output: Tensor) -> Tensor:
@@ -22,6 +23,22 @@ def contiguous(output: Tensor) -> Tensor:
         if torch.compiler.is_dynamo_compiling() and output.is_contiguous():
             return output
     return output.contiguous()
+
+
+def has_both_layouts(tensor: Tensor) -> bool:
+    """Whether it is contiguous and has channels-last strides: one position or one channel."""
+    is_dense = tensor.dim() > 3 and holds(tensor.stride(1) == 1) and tensor.is_contiguous()
+    return is_dense and is_channels_last(tensor)
+
+
+def like_new_result(output: Tensor) -> Tensor:
+    """Gives a fused call's result the strides that a norm or an activation would have allocated.
+
+    Where both layouts fit, they choose the contiguous one, which the next convolution follows.
+    """
+    if has_both_layouts(output):
+        output.resize_(output.shape, memory_format=torch.contiguous_format)
+    return output
 
 
 def is_always_contiguous(input: Tensor, weight: Tensor) -> bool:

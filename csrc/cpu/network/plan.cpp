@@ -67,9 +67,12 @@ NetworkPlan::NetworkPlan(Program given, const Selector& select)
     const bool is_apart = step.is_output || (step.kind == Step::kConv && !choices[last]);
     const bool keeps_places =
         step.kind == Step::kMap || step.kind == Step::kGroupNorm || step.kind == Step::kLayerNorm;
-    // Writing where it has just read costs a step no further cache misses.
+    // Writing where it has just read costs a step no further cache misses. But it may read its
+    // other operands after it has written, as a layer norm does its residual.
+    const bool reads_once =
+        step.input != step.other && step.input != step.residual && step.input != step.scale;
     if (!is_apart && keeps_places && stage.begin == last && places[step.input] != kApart &&
-        last_reads[step.input] == last && step.scale != step.input) {
+        last_reads[step.input] == last && reads_once) {
       buffer.keep_until(places[result] = places[step.input], last_reads[result]);
     } else if (!is_apart) {
       places[result] = buffer.take(program.values[result].bytes(), last_reads[result]);

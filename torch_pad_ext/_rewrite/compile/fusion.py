@@ -35,31 +35,23 @@ def without_unused(steps: list[Step]) -> list[Step]:
     return [step for step in steps if step in needed]
 
 
-def _is_gate(step: Step) -> bool:
-    """Whether its scale may differ from sample to sample, which only a step of its own allows."""
-    scale = step.epilogue.norm.scale
-    if not isinstance(scale, Node):
-        return scale is not None
-    return sum(not isinstance(size, int) or size > 1 for size in example(scale).shape) > 1
-
-
 def _longer(earlier: Step, step: Step) -> Epilogue | None:
     """The epilogue with which `earlier` would make the result of `step`, a `MAP` that reads it."""
     norm, residual, activation = step.epilogue
     if step.epilogue == Epilogue():
         return earlier.epilogue
-    if earlier.op in (Op.MEAN, Op.JOIN) or _is_gate(step):
+    if earlier.op in (Op.MEAN, Op.JOIN):
         return None
     if residual is not None:
         return earlier.epilogue.then(Sum(step.input if residual is earlier else residual))
     return earlier.epilogue.then(activation if norm == Epilogue().norm else norm)
 
 
-def fuse_epilogues(steps: list[Step], nodes: dict[Step, Node]) -> list[Step]:
+def fuse_epilogues(steps: list[Step], nodes: dict[Step, Node], gates: set[Step]) -> list[Step]:
     """A fused step stands where its last part stood, since its residual may not exist before."""
     readers, places = _readers(steps), {step: place for place, step in enumerate(steps)}
     for step in steps:
-        if step.op is not Op.MAP:
+        if step.op is not Op.MAP or step in gates:
             continue
         # The later of two steps takes their sum, and so has less far to move.
         operands = [each for each in (step.input, step.epilogue.residual) if each in places]

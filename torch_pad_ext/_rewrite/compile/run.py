@@ -76,6 +76,8 @@ class Run:
         self.nodes: dict[Node, None] = {}  # With the sizes that are read from its tensors.
         self.views: dict[Node, View] = {}
         self.steps: dict[Step, Node] = {}
+        # Their scales may differ from sample to sample, which only a step of its own allows.
+        self.gates: set[Step] = set()
         # The nodes that return an operand, with that operand.
         self.aliases: dict[Node, Node] = {}
 
@@ -256,6 +258,7 @@ class Run:
         written = writes.written(node)
         _require(not written or self.views.get(written[0]) is view, "it writes to its gate")
         self._map(node, view, Epilogue(Norm(scale=gate.memory.value)))
+        self.gates.add(self.views[node].memory.value)
 
     def _idle(self, node: Node, call: Idle) -> None:
         _require(call.input in self.views, "its input is from before the run")

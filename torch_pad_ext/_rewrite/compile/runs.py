@@ -156,7 +156,7 @@ def _write(run: Run, is_frozen: bool) -> None:
     memories = {memory.value: memory for memory in kept}
     for step in memories:
         step.is_output = True
-    steps = fusion.fuse_epilogues(fusion.without_unused([*run.steps]), run.steps)
+    steps = fusion.fuse_epilogues(fusion.without_unused([*run.steps]), run.steps, run.gates)
     layers = [step for step in steps if step.op is Op.CONV]
     if not layers or (len(steps) == 1 and steps[0].epilogue == Epilogue() and not is_frozen):
         return
