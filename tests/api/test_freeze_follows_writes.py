@@ -46,7 +46,14 @@ def resized(layer, new):
     layer.weight.copy_(new)
 
 
+def grown(layer, new):
+    """Asking for the address first ends the sharing, which torch's own resizing does not."""
+    layer.weight.data_ptr()
+    layer.weight.resize_(2 * new.numel()).resize_(new.shape).copy_(new)
+
+
 WRITES = {
+    "grown": grown,
     "one element": lambda layer, new: layer.weight[0, 0, 1].fill_(1),
     "data": lambda layer, new: layer.weight.data[5, 7].fill_(1),
     "swap_tensors": lambda layer, new: torch.utils.swap_tensors(

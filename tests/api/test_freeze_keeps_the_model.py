@@ -221,6 +221,53 @@ def test_a_frozen_model_loads_the_originals_checkpoint_and_names_what_it_lacks(w
     assert_close(frozen(x), model(x))
 
 
+@pytest.mark.parametrize("wrap", WEIGHT_NORMS + OTHERS)
+def test_a_computed_weight_follows_writes_to_the_state_dict(wrap):
+    model, x = computed(wrap), image()
+    frozen = tpe.freeze(model)
+    writes = [
+        lambda value: value.mul_(2),
+        lambda value: value.data.view(-1)[:1].add_(0.25),
+        lambda value: torch._foreach_mul_([value], 0.75),
+        torch.inference_mode()(lambda value: torch.mul(value, 1.5, out=value)),
+    ]
+    # Stock's stacked hooks cannot change their dtype.
+    for dtype in [torch.float32] if wrap is OTHERS[3] else [torch.float32, torch.float64]:
+        states, x = [each.to(dtype).state_dict() for each in (model, frozen)], x.to(dtype)
+        for write in writes:
+            for value in (*states[0].values(), *states[1].values()):
+                if value.is_floating_point():
+                    write(value)
+            model(x)  # Stacked hooks give their weight from the second call on.
+            assert_close(frozen(x), model(x), rtol=1e-4, atol=1e-4)
+
+
+def test_what_is_made_of_a_state_dict_is_plain():
+    state = tpe.freeze(computed(parametrizations.weight_norm)).state_dict()
+    assert b"torch_pad_ext" not in pickle.dumps(state)
+    source = state["0.parametrizations.weight.original0"]
+    assert {*map(type, [source.clone(), source * 2, copy.deepcopy(source)])} == {torch.Tensor}
+    with pytest.raises(ValueError, match="read-only"):
+        source.numpy()[0] = 1
+    other = computed(parametrizations.weight_norm)
+    other.load_state_dict(state, assign=True)
+    assert {*map(type, other.parameters())} == {nn.Parameter}
+
+
+@pytest.mark.parametrize("wrap", WEIGHT_NORMS + OTHERS)
+def test_a_functional_call_takes_the_originals_keys(wrap):
+    model, other, x = computed(wrap), computed(wrap), image()
+    frozen = saved_and_loaded(tpe.freeze(model))
+    given, weight = other.state_dict(keep_vars=True), frozen[0].weight
+    found, expected = torch.func.functional_call(frozen, given, x), other(x)
+    assert_close(found, expected)
+    gradients = [torch.autograd.grad(y.sum(), [*other.parameters()]) for y in (found, other(x))]
+    largest = max(each.abs().max().item() for each in gradients[1])
+    assert_close(*gradients, rtol=0, atol=1e-5 * largest)
+    assert frozen[0].weight is weight
+    assert_close(frozen(x), model(x))
+
+
 def test_a_computed_weight_is_captured_plain():
     model, x = computed(parametrizations.weight_norm), image()
     frozen = tpe.freeze(model)

@@ -13,6 +13,8 @@ from .._spec.neighbours import Epilogue
 from .._spec.operands import arguments_for
 
 _REMEMBERED = 4096
+# How the hooks of weight norms, spectral norms and pruning name their sources.
+_SOURCE_ENDS = "_g", "_v", "_u", "_orig", "_mask"
 
 
 class Call(NamedTuple):
@@ -24,6 +26,15 @@ class Call(NamedTuple):
 
 # Streaming models make many small calls, so an eager one is worked out once.
 _calls: dict[Any, Call | None] = {}
+
+
+def _stands_in(layer: nn.Module, name: str, value: Any) -> bool:
+    """Whether `name` is a source of a weight that `freeze` computed, which then follows `value`."""
+    if not name.endswith(_SOURCE_ENDS) or not isinstance(value, Tensor | None):
+        return False
+    hooks = map(torch_private.bare_hook, torch_private.weight_hooks(layer)[2].values())
+    recipes = [hook for hook in hooks if hasattr(hook, "stand_in")]
+    return any(each.stand_in(torch_private.parameters_of(layer), name, value) for each in recipes)
 
 
 class Frozen(nn.Module):
@@ -101,6 +112,17 @@ class Frozen(nn.Module):
     def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
         super()._load_from_state_dict(*arguments, **keywords)
         self._watch()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`functional_call` sets the tensors that a module lacks, and deletes them afterwards."""
+        if _stands_in(self, name, value):
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        _stands_in(self, name, None)
+        super().__delattr__(name)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -85,7 +85,7 @@ _storage_holders = find("torch._C:_storage_Use_Count")
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 has(torch, "_check")  # For _spec/symbolic.py.
-has(Tensor, "_use_count")
+has(Tensor, "_use_count", "_version")
 has(torch.UntypedStorage, "_cdata")
 has(forward_ad, "_current_level", "_set_fwd_grad_enabled")
 has(_CONVOLUTION, "_handle", "_schema")
@@ -226,6 +226,11 @@ def is_differentiating(tensors: tuple[Any, ...]) -> bool:
 def is_held_elsewhere(tensor: Tensor) -> bool:
     """Whether more than its Python object holds `tensor`: a running call, a view, or DLPack."""
     return tensor._use_count() > 1  # type: ignore[attr-defined]
+
+
+def version_of(tensor: Tensor) -> int:
+    """A number that each write in place changes, unless `tensor` is an inference tensor."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def is_storage_shared(storage: torch.UntypedStorage) -> bool:

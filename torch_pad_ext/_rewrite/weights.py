@@ -5,6 +5,8 @@ The layer keeps a `Recipe`, so that its state dict has the original's keys.
 
 import functools
 import warnings
+import weakref
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +21,7 @@ from torch.nn.utils.spectral_norm import (
 from torch.nn.utils.weight_norm import WeightNorm
 
 from .._ops import torch_private
+from .sources import Path, lend
 
 State = dict[str, Any]
 
@@ -40,6 +43,9 @@ class Recipe:
 
     @torch.no_grad()
     def compute(self) -> dict[str, Tensor]:
+        return self.differentiable()
+
+    def differentiable(self) -> dict[str, Tensor]:
         sources = self.sources
         scope: Any = SimpleNamespace(training=False)
         vars(scope).update(sources.named_parameters(recurse=False, remove_duplicate=False))
@@ -49,6 +55,41 @@ class Recipe:
         for hook in self.hooks:
             hook(scope, ())
         return {name: getattr(scope, name) for name in self.names}
+
+    def stand_in(self, parameters: State, key: str, value: Tensor | None) -> bool:
+        """Computes a layer's `parameters` with `value` for the source `key`, until that is None.
+
+        Returns whether `key` is a source.
+        """
+        sources = self.sources.state_dict()
+        if key not in sources or not all(name in parameters for name in self.names):
+            return False
+        own = {name: parameters[name] for name in self.names}
+        given, plain = vars(self).get("standing", ({}, own))
+        given = {k: v for k, v in (given | {key: value}).items() if v is not None}
+        if not given:
+            vars(self).pop("standing", None)
+            parameters.update(plain)
+            return True
+        # The sources arrive one by one, so those that are still ours take the others' type.
+        like = next((v for v in given.values() if v.is_floating_point()), plain[self.names[0]])
+        tensors = {k: _cast(v, like) for k, v in sources.items() if isinstance(v, Tensor)} | given
+        tensors = {f"sources.{k}": v for k, v in tensors.items()}
+        parameters.update(torch.func.functional_call(_Computing(self), tensors, tie_weights=False))
+        vars(self)["standing"] = given, plain
+        return True
+
+    def _follow(self, layer: Callable[[], nn.Module | None], saved: State) -> None:
+        """Takes the sources from a state dict that has been written to."""
+        if (module := layer()) is None:
+            return
+        own = torch_private.parameters_of(module)
+        with torch.inference_mode(False):
+            self.sources.load_state_dict(saved, strict=False, assign=True)
+        for name, value in self.compute().items():
+            if name in own:
+                with torch.inference_mode(own[name].is_inference()), torch.no_grad():
+                    own[name].copy_(value)
 
     def _weight_norms(self) -> dict[str, int]:
         """The axis of each tensor that is a weight norm."""
@@ -78,9 +119,15 @@ class Recipe:
             direction = torch.where(magnitude == 0, 1, value.detach())
             saved.update(zip(keys[0], (magnitude, direction), strict=True))
         like = [state.pop(prefix + name) for name in self.names][-1]
-        for key, value in saved.items():
-            is_real = isinstance(value, Tensor) and value.is_floating_point() and not value.is_meta
-            state[prefix + key] = value.to(like.device, like.dtype) if is_real else value
+        written = functools.partial(self._follow, weakref.ref(layer), saved)
+        with torch.inference_mode(False):  # An inference tensor does not count its writes.
+            for key, value in saved.items():
+                if isinstance(value, Tensor) and not value.is_meta:
+                    value = saved[key] = _cast(
+                        value.clone() if value.is_inference() else value, like
+                    )
+                is_lent = type(value) is Tensor and torch_private.is_plain_eager((value,))
+                state[prefix + key] = lend(value, written) if is_lent else value
 
     def __call__(self, layer: nn.Module, state: State, prefix: str, *rest: Any) -> None:
         """Before loading, computes the plain tensors from the sources in `state`."""
@@ -109,6 +156,18 @@ class Recipe:
         values = self.compute() if given else own
         for name in self.names:
             state.setdefault(prefix + name, values[name])
+
+
+class _Computing(nn.Module):
+    """A recipe as a module, which `functional_call` can give other sources."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.sources, self.forward = recipe.sources, recipe.differentiable
+
+
+def _cast(source: Tensor, like: Tensor) -> Tensor:
+    return source.to(like.device, like.dtype) if source.is_floating_point() else source
 
 
 def _is_close(value: Tensor, computed: Tensor) -> bool:
@@ -187,12 +246,17 @@ def make_plain(layer: Any) -> None:
     recipe = Recipe(sources.requires_grad_(False), [*hooks.values()], names)
     for name, value in recipe.compute().items():
         setattr(layer, name, nn.Parameter(value, requires_grad=False))
+    if is_parametrized:
+        parameters = torch_private.parameters_of(layer)
+        vars(layer)["parametrizations"] = Path(recipe, parameters, "parametrizations")
     layer.register_load_state_dict_pre_hook(recipe)
     layer.register_state_dict_post_hook(functools.partial(Recipe.save, recipe))
 
 
 def forget_sources(layer: nn.Module) -> None:
     """Removes our hooks, so that a pickle of `layer` no longer needs this library."""
+    if isinstance(vars(layer).get("parametrizations"), Path):
+        del vars(layer)["parametrizations"]
     _drop_hooks(
         layer,
         lambda hook: isinstance(hook, Loader | Recipe) or getattr(hook, "func", 0) is Recipe.save,
