@@ -40,7 +40,7 @@ class Lent(Tensor):
             return _lent_if_view(result, lent)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """`nn.Parameter` only marks a subclass, but a model that is assigned one needs a real one."""
+        """`nn.Parameter` would only mark a subclass. A model that keeps it needs a real one."""
         if name == "_is_param":
             vars(self).clear()
             self.__class__ = nn.Parameter  # type: ignore[assignment]
