@@ -63,7 +63,7 @@ class Rounding {
   }
 
  private:
-  static constexpr T kOfPoints = 0.01 * kFarBelow, kOfPeaks = 0.003 * kFarBelow;
+  static constexpr T kOfPoints = 0.01 * kFarBelow, kOfPeaks = 0.01 * kFarBelow;
 
   const Blocking& blocking_;
   const Filters& filters_;
