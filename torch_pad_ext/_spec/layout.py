@@ -1,6 +1,7 @@
 """The rule that picks an output's layout. It mirrors csrc/plan/layout.cpp."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,7 +33,8 @@ def allocate(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
     """An uninitialised tensor with the strides that the kernels give."""
     if not channels_last:
         return like.new_empty(shape)
-    strides, stride = [0] * len(shape), 1
+    strides = [0] * len(shape)
+    stride: Any = 1  # It may be symbolic.
     for axis in _innermost_first(len(shape)):
         strides[axis] = stride
         stride = stride * torch.sym_max(shape[axis], 1)
