@@ -60,6 +60,7 @@ def lose(path):
         "_compiled_autograd_key",
         "_use_count",
         "_cdata",
+        "_version",
     ):
         return setattr(owner, name, HiddenInClass(getattr(owner, name)))
 
@@ -263,6 +264,9 @@ def in_a_fork(path, checks):
     """The traceback of what went wrong, or nothing."""
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
+        # Torch remakes its pool on the first use after a fork, without a lock. A CUDA build starts
+        # many threads for autograd, which would race to do that, and abort.
+        torch.set_num_threads(1)
         try:
             use_without(path, checks)
         except BaseException:
