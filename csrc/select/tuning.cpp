@@ -13,7 +13,7 @@ constexpr double kReach = 3;
 constexpr double kBudgetCalls = 16;
 constexpr int kRounds = 4;
 // A candidate that is this much behind runs no more. Its first run may also have paid for page
-// faults, or for a kernel that stock compiles.
+// faults, or for a kernel that stock compiles, and so may stock's second, as its heap settles.
 constexpr double kHopeless = 1.5, kSetupSeconds = 1e-3, kStockSetupSeconds = 50e-3;
 
 struct Runner {
@@ -92,11 +92,13 @@ Selection tune(const Problem& problem, Candidates candidates, Device& device) {
     std::vector<Runner*> close;
     double cost = 0;
     for (Runner& runner : runners) {
-      const double setup = runner.candidate->is_stock() ? kStockSetupSeconds : kSetupSeconds;
-      if (runner.seconds > kHopeless * best + (round == 0 ? setup : 0)) continue;
+      const bool is_stock = runner.candidate->is_stock();
+      const double setup = is_stock ? kStockSetupSeconds : kSetupSeconds;
+      const int allowed = is_stock ? 2 : 1;
+      if (runner.seconds > kHopeless * best + (round < allowed ? setup : 0)) continue;
       close.push_back(&runner), cost += runner.seconds;
     }
-    if (close.size() < 2 || (round > 0 && spent + cost > kBudgetCalls * best)) break;
+    if (close.size() < 2 || (round > 1 && spent + cost > kBudgetCalls * best)) break;
     for (Runner* runner : close) run(*runner), best = std::min(best, runner->seconds);
   }
 

@@ -17,6 +17,7 @@ constexpr double kLeastCallCycles = 12000, kTinyProducts = 1 << 14;
 // Ours must promise this many times stock's speed: on the processors that the estimates were fitted
 // on, on the others, and where stock has instructions for a half type that our kernels do not use.
 constexpr double kMargin = 1.05, kUnfittedMargin = 1.25, kUnitsMargin = 2;
+constexpr double kDenseUnitsMargin = 4;  // Dense layers are what those instructions are for.
 
 // These write from registers to the tensor, and their estimates leave out next to nothing.
 constexpr std::string_view kLean[] = {"pointwise", "pixel_gemm", "matrix_vector",
@@ -135,7 +136,7 @@ double stock_cycles(const Candidate& best, bool is_stocks_own) {
   const double beside =
       kOurElementCycles * (counts.x + counts.y) +
       (is_lean ? kLeastCallCycles : setup * (best.schedule.pack ? kPackedShare : 1));
-  const double margin = has_units               ? kUnitsMargin
+  const double margin = has_units               ? (is_dense ? kDenseUnitsMargin : kUnitsMargin)
                         : is_fitted_processor() ? kMargin
                                                 : kUnfittedMargin;
   return theirs * (emulated ? kEmulatedScale : 1) / margin - beside;
