@@ -16,6 +16,10 @@ constexpr int kRounds = 4;
 // faults, or for a kernel that stock compiles, and so may stock's second, as its heap settles.
 constexpr double kHopeless = 1.5, kSetupSeconds = 1e-3, kStockSetupSeconds = 50e-3;
 
+// On the CPU, stock's calls in a half type keep getting faster for longer than tuning may take. So
+// where the estimates favour stock, ours must be this many times as fast.
+constexpr double kUnsettled = 1.75;
+
 struct Runner {
   std::shared_ptr<const Candidate> candidate;
   double seconds = HUGE_VAL;  // The least so far, since noise only ever adds.
@@ -100,6 +104,14 @@ Selection tune(const Problem& problem, Candidates candidates, Device& device) {
     }
     if (close.size() < 2 || (round > 1 && spent + cost > kBudgetCalls * best)) break;
     for (Runner* runner : close) run(*runner), best = std::min(best, runner->seconds);
+  }
+
+  const auto by_estimate = cheapest(candidates, {true, 0}).candidate;
+  for (const Runner& runner : runners) {
+    const bool is_favoured = runner.candidate->is_stock() && runner.candidate == by_estimate &&
+                             size_of(problem.number) == 2 &&
+                             !runners.back().candidate->needs_timing;
+    if (is_favoured && runner.seconds < kUnsettled * best) return {by_estimate, Basis::kTiming, 0};
   }
 
   Selection selection{nullptr, Basis::kTiming, HUGE_VAL};
