@@ -343,6 +343,20 @@ def test_fused_neighbours_equal_the_separate_steps(algorithm):
     assert reached == {"conv_transpose", "padded_conv"} & operators_of(algorithm)
 
 
+@pytest.mark.parametrize("instruction_set", AVAILABLE)
+@pytest.mark.parametrize("channels, size", [((37, 301), (29, 31)), ((1210, 131), (19, 21))])
+def test_a_source_that_far_outweighs_a_packed_weight(channels, size, instruction_set):
+    """`pixel_gemm` then takes each box through all its blocks. The second weight is in slices."""
+    case = layer(1, 1, *channels, size, 1, 1, 0, layouts=LAST)
+    x, w, bias, *geometry = whole_number_calls(case, torch.float32)["conv_transpose"]
+    with forced("pixel_gemm", instruction_set), packed(w):
+        actual, ran = traced(fused_layer, x, w, bias, True, geometry, Epilogue(), 1)
+    assert ran == {"pixel_gemm"}
+    assert torch.equal(
+        actual.double(), torch.conv_transpose2d(x.double(), w.double(), bias.double())
+    )
+
+
 @pytest.mark.parametrize("algorithm", ["winograd", "phase_gemm"])
 @pytest.mark.parametrize("spoiled", range(2))
 def test_a_fused_relu_does_not_hide_a_spread_infinity(algorithm, spoiled):
