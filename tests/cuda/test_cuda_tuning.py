@@ -66,7 +66,7 @@ LAYERS = [
 ]
 
 
-@pytest.mark.parametrize(("module", "shape", "ours"), LAYERS, ids=str)
+@pytest.mark.parametrize(("module", "shape", "ours"), LAYERS, ids=[str(row[0]) for row in LAYERS])
 @pytest.mark.parametrize("stock", [SLOW, FAST])
 def test_the_faster_is_kept_and_nothing_waits_again(gpu, module, shape, ours, stock):
     gpu.stock_milliseconds, x = stock, torch.randn(shape, requires_grad=True)
@@ -219,7 +219,7 @@ OUR_LAYERS = [
 ]
 
 
-@pytest.mark.parametrize(("module", "ours"), OUR_LAYERS, ids=str)
+@pytest.mark.parametrize(("module", "ours"), OUR_LAYERS, ids=[str(row[0]) for row in OUR_LAYERS])
 @pytest.mark.parametrize("prepare", [copy.deepcopy, tpe.freeze])
 def test_our_layers_follow_the_same_rule(gpu, module, ours, prepare):
     module, x = prepare(module), torch.randn(2, 6, 37)
