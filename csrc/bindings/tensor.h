@@ -99,6 +99,14 @@ inline Tensor allocate(const Tensor& like, const Layout& layout, int32_t dtype) 
   return Tensor(handle);
 }
 
+// `offset` counts elements from where `tensor` starts.
+inline Tensor view_of(const Tensor& tensor, const Layout& layout, Index offset = 0) {
+  AtenTensorHandle handle;
+  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(
+      tensor.get(), layout.rank(), layout.sizes.data(), layout.strides.data(), offset, &handle));
+  return Tensor(handle);
+}
+
 // For kernels that take all their pointers in one struct. Asking for a mutable pointer would make
 // a copy-on-write tensor copy itself.
 inline void* readable(const Tensor& tensor) { return const_cast<void*>(tensor.const_data_ptr()); }

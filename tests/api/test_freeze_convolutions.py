@@ -50,6 +50,25 @@ def maps():
     return torch.randn(2, 32, 9, 11)
 
 
+@pytest.mark.parametrize("pads_itself, spoiled", [(True, False), (False, False), (False, True)])
+def test_a_video_layer_packs_the_taps_that_its_frames_reach(pads_itself, spoiled):
+    layer = tpe.Conv3d(32, 32, 3, padding=[(2 * pads_itself, 0), (1, 1), (1, 1)])
+    frozen, sizes = tpe.freeze(layer), []
+    for frames in 1, 2, 4, 1, 1:
+        x = torch.randn(2, 32, frames + 2, 12, 12)
+        x[:, :, :2] = 0
+        expected = torch.conv3d(
+            x.double(), frozen.weight.double(), frozen.bias.double(), 1, (0, 1, 1)
+        )
+        found = frozen(x[:, :, 2:] if pads_itself else x)
+        close(found, expected)
+        assert found.is_contiguous()
+        sizes.append(PRIVATE.packed_size(frozen.weight))
+        if spoiled and len(sizes) == 4:
+            frozen.weight[1, 2, 0, 1, 1] = torch.inf
+    assert 0 < sizes[0] < sizes[1] < sizes[2] == sizes[3]
+
+
 @pytest.mark.parametrize(
     "make, sizes",
     [

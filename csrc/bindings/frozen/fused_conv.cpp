@@ -2,11 +2,28 @@
 #include "bindings/device/cpu.h"
 #include "bindings/frozen/packing.h"
 #include "bindings/frozen/rows.h"
+#include "cpu/conv/trim.h"
 
 namespace tpe {
 namespace {
 
 using Optional = std::optional<Tensor>;
+
+// Leading frames of zeros become padding here already, so that the other taps can be packed.
+Tensor convolve(const Pass& pass, const Packing& packing, const cpu::Epilogue& epilogue) {
+  const Index frames = pass.layouts.y.rank() > 4 && !pass.arguments.transposed
+                           ? cpu::zero_frames(pass.plan(), pass.first->const_data_ptr())
+                           : 0;
+  if (frames == 0 || !packing.is_finite(pass))
+    return Cpu::convolve(pass, {packing.form_for(pass), 1, epilogue}).written;
+  ConvArguments arguments = pass.arguments;
+  ConvLayouts layouts = pass.layouts;
+  arguments.offset[0] += frames, layouts.y.sizes[2] -= frames;
+  const Tensor rest = view_of(*pass.first, layouts.y, frames * layouts.y.strides[2]);
+  return convolve(
+      {pass.target, arguments, &rest, pass.second, pass.bias, false, layouts, pass.number}, packing,
+      epilogue);
+}
 
 Tensor fused_conv(const Tensor& input, const Tensor& weight, const Optional& bias, bool transposed,
                   const Indices& output_size, const Indices& stride, const Indices& offset,
@@ -30,7 +47,7 @@ Tensor fused_conv(const Tensor& input, const Tensor& weight, const Optional& bia
     epilogue = rows.epilogue(call.number, channels, memory->get());
   }
   epilogue.activation = last;
-  if (call.has_sums()) return Cpu::convolve(call, {packing.form_for(call), 1, epilogue}).written;
+  if (call.has_sums()) return convolve(call, packing, epilogue);
   const Tensor output = run_convolution<Cpu>(call);
   // Only the target's side of this plan is used.
   ConvData data = call.data({output});

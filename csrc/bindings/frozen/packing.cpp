@@ -4,12 +4,14 @@
 #include <unordered_map>
 
 #include "bindings/device/cpu.h"
+#include "cpu/conv/finite.h"
 
 namespace tpe {
 
 struct Watched {
   struct Form {
     Indices layer;  // What decides how the weight is read.
+    std::array<Index, 2> kept_taps;
     Index algorithm, form;
     Tensor bytes;
 
@@ -20,11 +22,13 @@ struct Watched {
   Index serial = 0, uses = 0;
   std::vector<Form> forms;
   std::vector<std::pair<Indices, cpu::Packed>> calls;  // Recent ones, with their forms.
+  Indices finite;  // A dtype and a layout in which it is known to be finite.
 };
 
 namespace {
 
-// Sizes that differ widely may prefer different algorithms.
+// Sizes that differ widely may prefer different algorithms. There may be as many again for inputs
+// that reach only some of the taps.
 constexpr size_t kMostForms = 2;
 constexpr size_t kMostCalls = 32;
 
@@ -51,22 +55,26 @@ cpu::Packed choose_form(const Pass& pass, double input_slope, Watched& watched,
   // With no room for another, the layer's first form will do.
   const auto existing = [&]() -> std::optional<cpu::Packed> {
     cpu::Packed first;
+    size_t alike = 0;
     for (const Watched::Form& form : watched.forms) {
-      if (form.layer != layer) continue;
+      alike += (form.kept_taps[0] == 0) == (packer.kept_taps()[0] == 0);
+      if (form.layer != layer || form.kept_taps != packer.kept_taps()) continue;
       if (form.algorithm == packer.algorithm() && form.form == packer.form() &&
           form.bytes.numel() == size) {
         return form.packed();
       }
       if (!first.data) first = form.packed();
     }
-    return watched.forms.size() < kMostForms ? std::nullopt : std::optional(first);
+    return alike < kMostForms ? std::nullopt : std::optional(first);
   };
   if (const std::lock_guard lock(table.mutex); auto found = existing()) return *found;
   const Tensor bytes = Cpu(*pass.second).allocate({{size}, {1}}, aoti_torch_dtype_uint8());
   packer.pack(pass.second->const_data_ptr(), bytes.mutable_data_ptr());
   const std::lock_guard lock(table.mutex);
   if (auto found = existing()) return *found;  // Another thread was faster.
-  return watched.forms.emplace_back(Watched::Form{layer, packer.algorithm(), packer.form(), bytes})
+  return watched.forms
+      .emplace_back(
+          Watched::Form{layer, packer.kept_taps(), packer.algorithm(), packer.form(), bytes})
       .packed();
 }
 
@@ -109,6 +117,19 @@ Packing::Packing(const Tensor& weight) {
 }
 
 Index Packing::serial() const { return watched_ ? watched_->serial : 0; }
+
+bool Packing::is_finite(const Pass& pass) const {
+  if (!watched_) return false;
+  const auto& [sizes, strides] = pass.layouts.w;
+  Indices view{static_cast<Index>(pass.number)};
+  view.insert(view.end(), sizes.begin(), sizes.end());
+  view.insert(view.end(), strides.begin(), strides.end());
+  if (const std::lock_guard lock(table.mutex); watched_->finite == view) return true;
+  if (!cpu::is_weight_finite(pass.plan(), {nullptr, readable(*pass.second)})) return false;
+  const std::lock_guard lock(table.mutex);
+  watched_->finite = std::move(view);
+  return true;
+}
 
 cpu::Packed Packing::form_for(const Pass& pass, double input_slope) const {
   if (!watched_) return {};

@@ -22,6 +22,8 @@ class Packing {
 
   // No two watches have the same number. It is 0 if the weight is not watched.
   Index serial() const;
+  // Whether the weight is watched and has only finite values. It is read once for that.
+  bool is_finite(const Pass& pass) const;
   // The form that suits a layer's forward pass best, if it gains from one. The first call that
   // needs a form packs it.
   cpu::Packed form_for(const Pass& pass, double input_slope = 1) const;

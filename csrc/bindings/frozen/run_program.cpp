@@ -145,13 +145,6 @@ std::shared_ptr<const Plan> make_plan(const Tensors& tensors, const Indices& cod
   return plan;
 }
 
-Tensor view_of(const Tensor& tensor, const Layout& layout, Index offset = 0) {
-  AtenTensorHandle handle;
-  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(
-      tensor.get(), layout.rank(), layout.sizes.data(), layout.strides.data(), offset, &handle));
-  return Tensor(handle);
-}
-
 int32_t dtype_for(Number number) {
   const int32_t codes[] = {aoti_torch_dtype_float32(), aoti_torch_dtype_float64(),
                            aoti_torch_dtype_bfloat16(), aoti_torch_dtype_float16()};

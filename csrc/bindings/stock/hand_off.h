@@ -39,10 +39,7 @@ Tensor with_layout(const Tensor& tensor, const Layout& layout) {
   const Layout given = layout_of(tensor);
   if (given.strides == layout.strides) return tensor;
   if (!has_strides_of(given, layout)) return copy_with_layout<Device>(tensor, layout);
-  AtenTensorHandle handle;
-  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(
-      tensor.get(), layout.rank(), layout.sizes.data(), layout.strides.data(), 0, &handle));
-  return Tensor(handle);
+  return view_of(tensor, layout);
 }
 
 // The result has the layout that the pass asks for. `source` takes the place of its first tensor.

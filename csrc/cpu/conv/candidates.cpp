@@ -14,13 +14,8 @@
 namespace tpe::cpu {
 
 struct Prepared {
-  // A weight is packed with all its taps, whichever of them this input reaches.
-  Prepared(const ConvPlan& given, const select::Wishes& wishes, bool is_to_pack)
-      : wishes(wishes),
-        whole(given),
-        trimmed(whole),
-        plan(is_to_pack && trimmed.has_fewer_taps ? whole : trimmed.plan),
-        phases(plan) {}
+  Prepared(const ConvPlan& given, const select::Wishes& wishes)
+      : wishes(wishes), whole(given), trimmed(whole), plan(trimmed.plan), phases(plan) {}
   Prepared(const Prepared&) = delete;
 
   const select::Wishes wishes;
@@ -45,6 +40,7 @@ static_assert(kAlgorithms[0].name == "direct", "The first algorithm must apply t
 // What a packed weight starts with.
 struct alignas(kCacheLine) Header {
   Index algorithm, form, instruction_set, has_frames;
+  std::array<Index, 2> kept_taps;
 };
 
 std::atomic<Index> forced_scheme{-1}, ran{0};
@@ -134,17 +130,24 @@ void run_trimmed(const Candidate& candidate, const ConvData& data) {
 Indices Packed::form() const {
   if (bytes == 0) return {};
   const Header header = header_of(*this);
-  return {header.algorithm, header.form, header.instruction_set, header.has_frames, bytes};
+  return {header.algorithm,
+          header.form,
+          header.instruction_set,
+          header.has_frames,
+          header.kept_taps[0],
+          header.kept_taps[1],
+          bytes};
 }
 
 select::Candidates candidates(const ConvPlan& plan, Packed packed, const select::Wishes& wishes) {
-  const auto prepared = std::make_shared<const Prepared>(plan, wishes, false);
-  if (packed.bytes == 0 || prepared->trimmed.has_fewer_taps) return ask_all(prepared, nullptr, -1);
+  const auto prepared = std::make_shared<const Prepared>(plan, wishes);
+  if (packed.bytes == 0) return ask_all(prepared, nullptr, -1);
   const Header header = header_of(packed);
   const PackedWeight weight{header.form, static_cast<const char*>(packed.data) + sizeof header,
                             packed.bytes - Index{sizeof header}};
   const bool usable = header.instruction_set == static_cast<Index>(instruction_set()) &&
-                      header.has_frames == prepared->trimmed.has_frames;
+                      header.has_frames == prepared->trimmed.has_frames &&
+                      header.kept_taps == prepared->trimmed.kept_taps;
   return ask_all(prepared, usable ? &weight : nullptr, header.algorithm);
 }
 
@@ -152,8 +155,10 @@ const ConvPlan& Candidate::plan() const { return prepared->whole; }
 
 void Candidate::run(const ConvData& data) const {
   const auto& [wishes, whole, trimmed, plan, phases] = *prepared;
-  if (const auto call = without_zero_frames(whole, data))
-    return best_of(candidates(call->first, {}, wishes), wishes)->run(call->second);
+  if (const Index frames = zero_frames(whole, data.y); frames && is_weight_finite(whole, data)) {
+    const auto [shorter, later] = without_frames(whole, data, frames);
+    return best_of(candidates(shorter, {}, wishes), wishes)->run(later);
+  }
   ConvData own = data;
   own.w = static_cast<char*>(data.w) + trimmed.first_weight * size_of(plan.number);
   // The algorithms fold only a sum over y's own channels into their pass.
@@ -174,9 +179,10 @@ Packer::Packer(const ConvPlan& plan) {
       std::max(machine::kPackedGrowth * plain, machine::kSmallPackedBytes), kMaxExtent);
   const PackedWeight any{PackedWeight::kAnyForm, nullptr, static_cast<Index>(most)};
   const select::Wishes wishes;
-  packer_ =
-      best_of(ask_all(std::make_shared<const Prepared>(plan, wishes, true), &any, -1), wishes);
+  packer_ = best_of(ask_all(std::make_shared<const Prepared>(plan, wishes), &any, -1), wishes);
 }
+
+std::array<Index, 2> Packer::kept_taps() const { return packer_->prepared->trimmed.kept_taps; }
 
 Index Packer::packed_bytes() const {
   return packer_->schedule.pack ? sizeof(Header) + packer_->schedule.packed_bytes : 0;
@@ -184,12 +190,14 @@ Index Packer::packed_bytes() const {
 
 void Packer::pack(const void* weight, void* packed) const {
   const Trimmed& trimmed = packer_->prepared->trimmed;
-  const Index fields[] = {packer_->algorithm, packer_->schedule.form,
-                          static_cast<Index>(instruction_set()),
-                          trimmed.has_frames && !trimmed.has_fewer_taps};
+  const Index fields[] = {
+      packer_->algorithm, packer_->schedule.form, static_cast<Index>(instruction_set()),
+      trimmed.has_frames, trimmed.kept_taps[0],   trimmed.kept_taps[1]};
   std::memset(packed, 0, sizeof(Header));
   std::memcpy(packed, fields, sizeof fields);
-  packer_->schedule.pack(weight, static_cast<char*>(packed) + sizeof(Header));
+  const Index skipped = trimmed.first_weight * size_of(trimmed.plan.number);
+  packer_->schedule.pack(static_cast<const char*>(weight) + skipped,
+                         static_cast<char*>(packed) + sizeof(Header));
 }
 
 std::vector<std::string_view> algorithm_names() {

@@ -36,15 +36,15 @@ struct Candidate : select::Candidate {
 // One for each algorithm that applies.
 select::Candidates candidates(const ConvPlan& plan, Packed packed, const select::Wishes& wishes);
 
-// The form to pack a weight in, whatever the size of the inputs that it will meet. `plan` should
-// have a typical one.
+// The form to pack a weight in, for inputs of any size that reach the same taps as that of `plan`.
 class Packer {
  public:
   explicit Packer(const ConvPlan& plan);
 
   Index algorithm() const { return packer_->algorithm; }
   Index form() const { return packer_->schedule.form; }
-  Index packed_bytes() const;  // Zero for a layer that has nothing to gain.
+  std::array<Index, 2> kept_taps() const;  // As in trim.h.
+  Index packed_bytes() const;              // Zero for a layer that has nothing to gain.
   void pack(const void* weight, void* packed) const;
 
  private:

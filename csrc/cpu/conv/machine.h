@@ -15,8 +15,6 @@ constexpr double kMaxTileBytes = 8 << 20;  // No thread's tiles may exceed this.
 
 // Below this a call is over before stock has set a kernel up.
 constexpr double kTinyCycles = 30000;
-// A weight is packed ahead in the form that suits an input of about this many positions.
-constexpr double kTypicalPositions = 16384;
 // Packing may add this many times a weight's size in the type of its sums, or a few MiB if more.
 constexpr double kPackedGrowth = 2.5, kSmallPackedBytes = 4 << 20;
 // With few positions, dead taps are dropped only if that leaves no more than this share.

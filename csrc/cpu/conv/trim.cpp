@@ -1,6 +1,5 @@
 #include "cpu/conv/trim.h"
 
-#include "cpu/conv/finite.h"
 #include "cpu/conv/machine.h"
 
 namespace tpe::cpu {
@@ -48,23 +47,29 @@ bool view_as_frames(ConvPlan& plan) {
 }  // namespace
 
 Trimmed::Trimmed(const ConvPlan& whole) : plan(whole) {
+  Index first_tap = 0, last_tap = 0;
   for (int a = 1; a < plan.rank && plan.target != Target::kW; ++a) {
     ConvAxis& axis = plan.axes[a];
     const Index lowest = axis.begin * axis.stride - axis.offset;
     const Index highest = (axis.end - 1) * axis.stride - axis.offset;
     const Index first = greater(ceil_div(-highest, axis.dilation), 0);
     const Index end = lesser(ceil_div(axis.y_extent - lowest, axis.dilation), axis.kernel);
-    if (first >= end || end - first == axis.kernel) continue;
-    has_fewer_taps = true;
+    const bool is_whole = first >= end || end - first == axis.kernel;
+    first_tap = first_tap * axis.kernel + (is_whole ? 0 : first);
+    last_tap = last_tap * axis.kernel + (is_whole ? axis.kernel : end) - 1;
+    if (is_whole) continue;
     first_weight += first * axis.w_stride;
     axis.offset -= first * axis.dilation;
     axis.kernel = end - first;
     if (axis.kernel == 1) axis.dilation = 1;
   }
   // With few positions the time is in reading the weight, which is fastest as a whole.
-  if (has_fewer_taps && plan.total(&ConvAxis::x_size) <= machine::overlap_add::kFewPositions &&
-      plan.total(&ConvAxis::kernel) > machine::kTrimmedShare * whole.total(&ConvAxis::kernel)) {
-    plan = whole, first_weight = 0, has_fewer_taps = false;
+  const Index taps = plan.total(&ConvAxis::kernel), all_taps = whole.total(&ConvAxis::kernel);
+  if (taps < all_taps && plan.total(&ConvAxis::x_size) <= machine::overlap_add::kFewPositions &&
+      taps > machine::kTrimmedShare * all_taps) {
+    plan = whole, first_weight = 0;
+  } else if (taps < all_taps) {
+    kept_taps = {first_tap + 1, last_tap + 1};
   }
   has_frames = view_as_frames(plan);
 }
@@ -84,24 +89,23 @@ ConvPlan flattened(ConvPlan plan, int first) {
   return plan;
 }
 
-std::optional<std::pair<ConvPlan, ConvData>> without_zero_frames(const ConvPlan& plan,
-                                                                 const ConvData& data) {
-  if (plan.transposed || plan.target != Target::kX || plan.rank < 4) return {};
+Index zero_frames(const ConvPlan& plan, const void* y) {
+  if (plan.transposed || plan.target != Target::kX || plan.rank < 4) return 0;
   const ConvAxis& time = plan.axes[1];
-  if (time.y_mode != Mode::kConstant || frame_size(plan) == 0) return {};
+  if (time.y_mode != Mode::kConstant || frame_size(plan) == 0) return 0;
   Index frames = 0;
-  while (frames + 1 < lesser(time.reach(), time.y_size) && is_zero_frame(plan, data.y, frames)) {
-    ++frames;
-  }
-  if (frames == 0) return {};
-  std::pair<ConvPlan, ConvData> call{plan, data};
-  ConvAxis& axis = call.first.axes[1];
-  axis.offset += frames, axis.y_size = axis.y_extent -= frames;
-  call.second.y = static_cast<char*>(data.y) + frames * time.y_stride * size_of(plan.number);
-  // A zero of the input still turns a weight that is not finite into NaN.
-  if (Trimmed(call.first).plan.axes[1].kernel == time.kernel || !is_weight_finite(plan, data))
-    return {};
-  return call;
+  while (frames + 1 < lesser(time.reach(), time.y_size) && is_zero_frame(plan, y, frames)) ++frames;
+  if (frames == 0) return 0;
+  const ConvPlan shorter =
+      without_frames(plan, {nullptr, nullptr, const_cast<void*>(y)}, frames).first;
+  return Trimmed(shorter).plan.axes[1].kernel < time.kernel ? frames : 0;
+}
+
+std::pair<ConvPlan, ConvData> without_frames(ConvPlan plan, ConvData data, Index frames) {
+  ConvAxis& time = plan.axes[1];
+  time.offset += frames, time.y_size = time.y_extent -= frames;
+  data.y = static_cast<char*>(data.y) + frames * time.y_stride * size_of(plan.number);
+  return {plan, data};
 }
 
 }  // namespace tpe::cpu

@@ -1,7 +1,8 @@
 // Simplifies a plan before the algorithms see it.
 #pragma once
 
-#include <optional>
+#include <array>
+#include <utility>
 
 #include "plan/conv.h"
 
@@ -15,7 +16,9 @@ struct Trimmed {
 
   ConvPlan plan;
   Index first_weight = 0;
-  bool has_fewer_taps = false;
+  // Where taps were dropped, the first and the last that are left, counting from 1 in row-major
+  // order.
+  std::array<Index, 2> kept_taps{};
   // A y of one channel and a long stride, as in an STFT or its inverse, is seen as frames of one
   // stride each. A frame's elements are its channels, which fills Winograd's vectors.
   bool has_frames = false;
@@ -31,9 +34,12 @@ inline bool passes_through(const ConvAxis& axis) {
 // through and lie end to end in both tensors.
 ConvPlan flattened(ConvPlan plan, int first);
 
-// Causal video models prepend their zero frames themselves. If the input of a plain layer starts
-// with such frames, and taps meet nothing else, this is the same call with the frames as padding.
-std::optional<std::pair<ConvPlan, ConvData>> without_zero_frames(const ConvPlan& plan,
-                                                                 const ConvData& data);
+// Causal video models prepend their zero frames themselves. This is the number of them at the start
+// of a plain layer's input, if some taps meet nothing else. They may count as padding if the weight
+// is finite, since a zero still turns any other weight into NaN.
+Index zero_frames(const ConvPlan& plan, const void* y);
+
+// The same call, with so many frames as padding.
+std::pair<ConvPlan, ConvData> without_frames(ConvPlan plan, ConvData data, Index frames);
 
 }  // namespace tpe::cpu
