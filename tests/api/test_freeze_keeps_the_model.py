@@ -254,9 +254,17 @@ def test_what_is_made_of_a_state_dict_is_plain():
     assert {*map(type, other.parameters())} == {nn.Parameter}
 
 
+def computed_in_other_layers(wrap):
+    model = nn.Sequential(wrap(nn.Linear(image().shape[-1], 3)), norm(2)).eval()
+    prune.l1_unstructured(model[1], "bias", 1)
+    model(image())
+    return model
+
+
+@pytest.mark.parametrize("build", [computed, computed_in_other_layers])
 @pytest.mark.parametrize("wrap", WEIGHT_NORMS + OTHERS)
-def test_a_functional_call_takes_the_originals_keys(wrap):
-    model, other, x = computed(wrap), computed(wrap), image()
+def test_a_functional_call_takes_the_originals_keys(wrap, build):
+    model, other, x = build(wrap), build(wrap), image()
     frozen = saved_and_loaded(tpe.freeze(model))
     given, weight = other.state_dict(keep_vars=True), frozen[0].weight
     found, expected = torch.func.functional_call(frozen, given, x), other(x)
@@ -268,12 +276,39 @@ def test_a_functional_call_takes_the_originals_keys(wrap):
     assert_close(frozen(x), model(x))
 
 
-def test_a_computed_weight_is_captured_plain():
-    model, x = computed(parametrizations.weight_norm), image()
+@pytest.mark.parametrize("build", [computed, computed_in_other_layers])
+@pytest.mark.parametrize("wrap", WEIGHT_NORMS)
+def test_a_computed_weight_is_captured_plain(wrap, build):
+    model, x = build(wrap), image()
     frozen = tpe.freeze(model)
     exported = torch.export.export(frozen, (x,)).module()
-    for captured in exported, torch.jit.trace(frozen, x), torch.jit.script(frozen):
+    compiled = torch.compile(frozen, backend="eager", fullgraph=True)
+    for captured in exported, compiled, torch.jit.trace(frozen, x), torch.jit.script(frozen):
         assert_close(captured(x), model(x))
+
+
+def test_a_module_that_cannot_follow_its_sources_refuses_them():
+    class Own(nn.Linear):
+        def __init_subclass__(cls):
+            raise TypeError("final")
+
+    model = nn.utils.weight_norm(Own(3, 2))
+    frozen, x = tpe.freeze(model), torch.randn(3)
+    with pytest.raises(TypeError, match=r"weight_g.*freeze has computed"):
+        torch.func.functional_call(frozen, {"weight_g": 2 * model.weight_g}, x)
+    assert_close(torch.func.functional_call(frozen, {"weight": model.weight}, x), model(x))
+    assert not hasattr(tpe.revert(frozen), "weight_g")
+
+
+@pytest.mark.parametrize("wrap", [WEIGHT_NORMS[0], *OTHERS[:3:2]])
+def test_a_frozen_layer_can_be_wrapped_again(wrap):
+    frozen, x = tpe.freeze(computed_in_other_layers(wrap)), image()
+    plain = nn.Linear(frozen[0].in_features, 3)
+    plain.load_state_dict({"weight": frozen[0].weight, "bias": frozen[0].bias})
+    for layer in frozen[0], plain:
+        torch.manual_seed(0)
+        wrap(layer).eval()
+    assert_close(frozen[0](x), plain(x))
 
 
 @pytest.mark.parametrize("wrap", WEIGHT_NORMS)

@@ -1,4 +1,4 @@
-"""The classes that `freeze` gives to layers and sequences.
+"""The classes that `freeze` gives to layers, sequences and blocks.
 
 Each is made of a mixin and the class that it replaces. Pickles name `blank`, so that function stays
 in this module for good.
@@ -61,18 +61,26 @@ def our_base(kind: type) -> type | None:
 
 def _reduce(module: Any, protocol: Any) -> Any:
     # The state follows the object, so that hooks and wrappers can refer back to it.
-    return blank, (module._thawed,), module.__getstate__()
+    return blank, (module._thawed, *module._mixins), module.__getstate__()
 
 
 @functools.cache
-def frozen_class(kind: Any) -> type:
+def frozen_class(kind: Any, *mixins: type) -> type:
     """The class that stands for `kind` in a frozen model.
 
     A user's subclass of a layer keeps its own methods, and finds our frozen layer's behind them.
+    Any module that is neither a layer nor a sequence gets its `mixins`.
     """
     ours = our_base(kind)
-    namespace = {"__module__": __name__, "__reduce_ex__": _reduce, "_thawed": kind}
+    namespace = {
+        "__module__": __name__,
+        "__reduce_ex__": _reduce,
+        "_thawed": kind,
+        "_mixins": mixins,
+    }
     # Models find their own blocks by name, for example to keep each on one device.
+    if mixins:
+        return type(kind.__name__, (*mixins, kind), namespace)
     if ours is None:
         return type(kind.__name__, (FrozenSequence, kind), namespace)
     if kind is not ours:
@@ -88,9 +96,9 @@ def thawed_class(kind: type) -> type:
     return vars(kind).get("_thawed", kind)
 
 
-def blank(kind: type) -> nn.Module:
+def blank(kind: type, *mixins: type) -> nn.Module:
     """A frozen `kind` that is yet to get its state."""
-    return object.__new__(frozen_class(kind))
+    return object.__new__(frozen_class(kind, *mixins))
 
 
 # Pickles of the classes themselves look them up here.

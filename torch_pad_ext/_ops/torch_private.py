@@ -323,6 +323,14 @@ def stock_conv_format(input: Tensor, weight: Tensor, *arguments: Any) -> torch.m
     return _conv_backend_format(input, weight, backend)
 
 
+def known_number(example: Any) -> Any:
+    """What Dynamo knows of a fake tensor without axes: its number, a symbol for that, or None."""
+    if type(example) is not FakeTensor or example.dim() > 0:
+        return None
+    constant = getattr(example, "constant", None)
+    return getattr(example, "item_memo", None) if constant is None else constant.item()
+
+
 def schema(op: Operator) -> torch.FunctionSchema:
     return op._schema
 

@@ -1,4 +1,4 @@
-"""Reads a model's own classes, to find the modules that `freeze` must leave as they are."""
+"""Reads a model's own classes, to find what `freeze` may do with each module."""
 
 import abc
 import dis
@@ -10,15 +10,14 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
-from .._modules import frozen
+from .._modules import computed, frozen, frozen_blocks
 
 # A class with one of these may notice that it has been subclassed, or copy itself in its own way.
 _SPECIAL = {"__init_subclass__", "__reduce__", "__reduce_ex__", "__getnewargs__", "__slots__"}
-# A layer with one of these counts on a call that ours do not make, or copies itself in its own way.
-_SPECIAL_IN_LAYERS = {
-    *("__getstate__", "__deepcopy__"),
-    *("__getattr__", "__getattribute__", "weight", "bias", "_output_padding"),
-}
+# A module with one of these keeps or finds its attributes in its own way.
+_SPECIAL_IN_BLOCKS = {"__getstate__", "__deepcopy__", "__getattr__", "__getattribute__"}
+# A layer with one of the others counts on a call that ours do not make.
+_SPECIAL_IN_LAYERS = {*_SPECIAL_IN_BLOCKS, "weight", "bias", "_output_padding"}
 
 
 def can_freeze_sequence(sequence: nn.Module) -> bool:
@@ -27,6 +26,29 @@ def can_freeze_sequence(sequence: nn.Module) -> bool:
         and type(sequence).forward is nn.Sequential.forward
         and _can_subclass(sequence)
     )
+
+
+def mixins_for(block: nn.Module) -> list[type]:
+    """What a module gains that has no frozen class as a layer or a sequence."""
+    kind, found = type(block), list[type]()
+    is_leaf, has_sizes = not any(True for _ in block.children()), bool(sizes_of(block))
+    used = (
+        {each.argval for each in _instructions(kind, ["forward"])} if is_leaf or has_sizes else ()
+    )
+    if is_leaf and any(each.__name__ in used for each in frozen_blocks.CONVOLUTIONS):
+        found.append(frozen_blocks.Convolving)
+    if has_sizes and "pad" in used:
+        found.append(frozen_blocks.Sized)
+    if any(recipe.hooks for recipe in computed.recipes_of(block)):
+        found.append(computed.Computed)
+    if not found or isinstance(block, LazyModuleMixin) or not _can_subclass(block):
+        return []
+    return [] if _SPECIAL_IN_BLOCKS & _defined(_own_bases(kind)) else found
+
+
+def sizes_of(block: nn.Module) -> dict[str, int]:
+    held = vars(block) | dict(block.named_buffers(recurse=False, remove_duplicate=False))
+    return {name: int(value) for name, value in held.items() if frozen_blocks.is_size(value)}
 
 
 def can_freeze_layer(layer: nn.Module) -> bool:

@@ -12,6 +12,7 @@ from torch.nn.utils import parametrize
 
 from .._modules import conv, conv_transpose, pad
 from .._modules.frozen import LAYERS, thawed_class
+from .._modules.frozen_blocks import SIZES
 from .._ops import torch_private, watching
 from . import weights
 from .copying import Model
@@ -52,10 +53,11 @@ def revert(model: Model) -> Model:
         weights.forget_sources(layer)
         kind = parametrize.type_before_parametrizations(layer)
         thawed = thawed_class(kind)
-        # A sequence or a user's subclass only stops being frozen.
+        # A sequence, a block or a user's subclass only stops being frozen.
         new = _STOCK.get(thawed, kind if thawed in LAYERS else thawed)
         if new is not kind and (new is thawed or _stock_can_express(layer)):
             swap_class(layer, new)
+            vars(layer).pop(SIZES, None)
             watching.unwatch(torch_private.parameters_of(layer).get("weight"))
     return model
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._modules import followers, frozen
+from .._modules import followers, frozen, frozen_blocks
 from .._modules.frozen_layers import Frozen
 from . import classes, torchscript, weights
 from .convert import Model, checked, convert, swap_class
@@ -35,14 +35,20 @@ def freeze(model: Model) -> Model:
         for layer in filter(classes.can_freeze_sequence, layers):
             if followers.has_any(list(layer)):
                 _give_frozen_class(layer)
+        for layer in layers:
+            if mixins := classes.mixins_for(layer):
+                _give_frozen_class(layer, *mixins)
+            if frozen_blocks.Sized in mixins:
+                vars(layer)[frozen_blocks.SIZES] = classes.sizes_of(layer)
+            weights.refuse_sources_that_are_not_followed(layer)
     for layer in layers:
         if isinstance(layer, Frozen):
             layer._watch()
     return copied
 
 
-def _give_frozen_class(layer: Any) -> None:
-    swap_class(layer, frozen.frozen_class(layer.__class__))
+def _give_frozen_class(layer: Any, *mixins: type) -> None:
+    swap_class(layer, frozen.frozen_class(layer.__class__, *mixins))
 
 
 def _python_modules(model: nn.Module) -> list[Any]:

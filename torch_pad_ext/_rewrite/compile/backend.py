@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from torch.fx import Graph, GraphModule, Node
 
 from ..._ops import programs, watching
-from ..._ops.torch_private import inductor, plain_inductor
+from ..._ops.torch_private import inductor, known_number, plain_inductor
+from ..._spec.symbolic import is_static
 from . import antialias, choice, cpp_wrapper, crops, folds, log, lowering, operations, runs, writes
 from .calls import Conv, Layer, Pad, Pool, Unfit, example, is_layer, is_ours, read_layer
 from .effects import Effects
@@ -62,6 +63,7 @@ def rewrite(module: GraphModule) -> GraphModule:
         if isinstance(each, GraphModule):
             differentiated = trains and each is not module
             _drop_queries(each.graph)
+            _fix_known_widths(each.graph)
             _fold_layers(each.graph, Effects(each.graph, differentiated))
             if any(map(is_ours, each.graph.nodes)):
                 antialias.fuse(each.graph, Effects(each.graph, differentiated))
@@ -75,6 +77,24 @@ def _drop_queries(graph: Graph) -> None:
     for node in reversed(graph.nodes):
         is_query = node.target is getattr or writes.name(node) == "_are_functorch_transforms_active"
         if is_query and not node.users:
+            graph.erase_node(node)
+
+
+def _fix_known_widths(graph: Graph) -> None:
+    """Gives pads as ints the widths that are tensors whose numbers the graph is tied to."""
+    numbers = {node: known_number(example(node)) for node in graph.nodes}
+    known = {node: number for node, number in numbers.items() if is_static(number)}
+    if not known:
+        return
+    effects = Effects(graph)
+    known = {node: number for node, number in known.items() if not effects.is_written(node)}
+    for node in filter(is_layer, graph.nodes):
+        widths = node.args[1] if writes.name(node) == "pad" and len(node.args) > 1 else None
+        if isinstance(widths, tuple | list):
+            node.update_arg(1, [int(known[w]) if w in known else w for w in widths])
+    for node in reversed(graph.nodes):
+        is_known = numbers[node] is not None and node.op.startswith("call")
+        if is_known and not node.users and not writes.written(node):
             graph.erase_node(node)
 
 

@@ -149,6 +149,9 @@ class Effects:
     def place(self, node: Node) -> int:
         return self._place[node]
 
+    def is_written(self, value: Node) -> bool:
+        return any(self._writers[memory] for memory in self._memory[value])
+
     def changes_mode(self, node: Node) -> bool:
         return node in self._modes
 
