@@ -182,6 +182,28 @@ TPE_PART void store_part(S* to, Vec<Sum<S>> v, Index count) {
   store(to, v, count);
 }
 
+// For exponents from -126 to 128: the part beyond a whole number, and a value times two to the
+// power of that whole number. From 128 on the power is infinite.
+#if TPE_VECTOR_BYTES == 64
+TPE_INLINE Vec<float> fraction_of(Vec<float> exponent) {
+  return _mm512_maskz_reduce_ps(0xffff, exponent, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+TPE_INLINE Vec<float> scaled(Vec<float> value, Vec<float> exponent) {
+  return _mm512_maskz_scalef_ps(0xffff, value, exponent);
+}
+#else
+// Truncation, unlike adding a large number, does not depend on the rounding mode.
+TPE_INLINE Vec<int32_t> biased_exponent(Vec<float> exponent) {
+  return __builtin_convertvector(exponent + 127, Vec<int32_t>);
+}
+TPE_INLINE Vec<float> fraction_of(Vec<float> exponent) {
+  return exponent - __builtin_convertvector(biased_exponent(exponent) - 127, Vec<float>);
+}
+TPE_INLINE Vec<float> scaled(Vec<float> value, Vec<float> exponent) {
+  return value * (Vec<float>)((Bits<float>)biased_exponent(exponent) << 23);
+}
+#endif
+
 // A bit for each lane of a comparison's result.
 template <class T>
 TPE_INLINE unsigned lane_bits(Bits<T> mask) {

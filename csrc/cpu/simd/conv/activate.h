@@ -21,45 +21,44 @@ TPE_INLINE Vec<T> clamped(Vec<T> v, T low, T high) {
   return most < v ? most : v;
 }
 
-// exp(x) is power * (1 + rest).
-struct Exponential {
-  Vec<float> power, rest;
-};
+constexpr float kOctavesInE = 1.44269504f;
 
-// For x from -87 to 89. From 88.4 on the power is infinite.
-TPE_INLINE Exponential split_exponential(Vec<float> x) {
-  // Truncation, unlike adding a large number, does not depend on the rounding mode.
-  const Vec<int32_t> biased = __builtin_convertvector(x * 1.44269504f + 127.5f, Vec<int32_t>);
+// For exponents from -126 to 128.
+TPE_INLINE Vec<float> two_to(Vec<float> exponent) {
+  const Vec<float> r = fraction_of(exponent);
+  // A minimax polynomial on [0, 1].
+  const Vec<float> series = ((1.86713052e-3f * r + 9.01702885e-3f) * r + 5.57999127e-2f) * r;
+  return scaled(((series + 0.240164444f) * r + 0.693151295f) * r + 1, exponent);
+}
+
+// For use beside 1: it does not go below 1e-26, and its error grows with the distance from 1.
+TPE_INLINE Vec<float> exponential(Vec<float> x) {
+  return two_to(clamped<float>(x * kOctavesInE, -86, 128));
+}
+
+// It stops growing at x = 40.
+TPE_INLINE Vec<float> exponential_minus_one(Vec<float> x) {
+  x = clamped<float>(x, -40, 40);
+  const Vec<int32_t> biased = __builtin_convertvector(x * kOctavesInE + 127.5f, Vec<int32_t>);
   const Vec<float> n = __builtin_convertvector(biased, Vec<float>) - 127;
   // The first part of log(2) has nine bits, so its product is exact without FMA too.
   const Vec<float> r = x - n * (355.0f / 512) + n * 2.12194440e-4f;
   // A minimax polynomial for (exp(r) - 1 - r) / r^2.
   const Vec<float> series =
       (((1.3946461e-3f * r + 8.3665939e-3f) * r + 4.1666282e-2f) * r + 0.16666543f) * r + 0.5f;
-  return {(Vec<float>)((Bits<float>)biased << 23), r + r * r * series};
-}
-
-// For use beside 1: it does not go below 1e-26.
-TPE_INLINE Vec<float> exponential(Vec<float> x) {
-  const Exponential parts = split_exponential(clamped<float>(x, -60, 89));
-  return parts.power * (1 + parts.rest);
-}
-
-// It stops growing at x = 40.
-TPE_INLINE Vec<float> exponential_minus_one(Vec<float> x) {
-  const Exponential parts = split_exponential(clamped<float>(x, -40, 40));
-  return parts.power * parts.rest + (parts.power - 1);
+  const Vec<float> power = (Vec<float>)((Bits<float>)biased << 23);
+  return power * (r + r * r * series) + (power - 1);
 }
 
 // The share of a standard normal distribution below x.
 TPE_INLINE Vec<float> normal_share(Vec<float> x) {
   const Vec<float> t = (Vec<float>)((Bits<float>)x & 0x7fffffff);
-  // A minimax polynomial for the logarithm of the tail beyond t, up to 6, where that is 1e-9.
-  Vec<float> series = (4.24050236e-6f * t - 2.25040409e-5f) * t - 3.42930616e-4f;
-  series = ((series * t + 5.20437401e-3f) * t - 3.65875713e-2f) * t - 0.31823794f;
-  series = (series * t - 0.797892092f) * t - 0.693147057f;
-  const Exponential parts = split_exponential(series);
-  const Vec<float> tail = t < 6 ? parts.power * parts.rest + parts.power : Vec<float>{};
+  // A minimax polynomial for the binary logarithm of the tail beyond t, up to 6, where that is
+  // 1e-9.
+  Vec<float> series = (6.11775173e-06f * t - 3.24664682e-05f) * t - 0.000494744299f;
+  series = ((series * t + 0.00750832458f) * t - 0.0527847077f) * t - 0.459120298f;
+  series = (series * t - 1.15111496f) * t - 0.999999822f;
+  const Vec<float> tail = t < 6 ? two_to(series) : Vec<float>{};
   return x > 0 ? 1 - tail : tail;
 }
 
