@@ -13,7 +13,7 @@ from torch import Tensor
 from . import apart, networks, routes
 from .model_results import Results, draw, summarise
 from .routes import ROUTES, stock_of
-from .timing import REST, keep_heap_warm, race
+from .timing import REST, keep_heap_warm, race, settle
 
 # Gradients get more room: a ReLU's flips where rounding moves its input across zero.
 TOLERANCES = {"error": 1e-4, "gradient error": 2e-2}
@@ -40,8 +40,8 @@ def measure(name: str, contenders: list[str], options: argparse.Namespace) -> Re
     expected = {}
     for contender, call in calls.items():
         with routes.setting(contender):
-            # A model with graph breaks settles on its graphs in the second call, which is untimed.
             output, *gradients = call()
+            settle(call)
         if contender == stock_of(contender):
             expected[contender] = output, gradients
             continue

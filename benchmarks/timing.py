@@ -1,6 +1,7 @@
 """How every CPU benchmark measures."""
 
 import ctypes
+import resource
 import statistics
 import time
 import timeit
@@ -21,6 +22,16 @@ def keep_heap_warm() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(mmap_max, 0)
     libc.mallopt(trim_threshold, -1)
+
+
+def settle(call: Call) -> None:
+    """Calls until the heap has stopped growing, which takes a training step several calls."""
+    most_calls, few_pages = 6, 256
+    for _ in range(most_calls):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        call()
+        if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < few_pages:
+            return
 
 
 def _is_far_behind(own: list[float], times: Mapping[str, list[float]]) -> bool:
