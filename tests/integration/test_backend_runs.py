@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import torch_pad_ext as tpe
 from torch_pad_ext._ops.programs import Op
 
-CONV, MAP, GROUP_NORM, LAYER_NORM, MAX_POOL, MEAN, JOIN = Op
+CONV, MAP, GROUP_NORM, LAYER_NORM, MAX_POOL, MEAN, JOIN, RELAYOUT = Op
 
 
 def normed(inputs, outputs, *arguments, **options):
@@ -43,7 +43,7 @@ class Mobile(nn.Module):
 
 
 class Next(nn.Module):
-    STEPS = CONV, CONV, LAYER_NORM, CONV, CONV
+    STEPS = CONV, CONV, LAYER_NORM, CONV, CONV, RELAYOUT
 
     def __init__(self):
         super().__init__()
@@ -130,6 +130,19 @@ def test_the_backend_packs_linear_layers_follows_their_writes_and_counts_flops()
     with FlopCounterMode(display=False) as stock:
         Next()(x)
     assert ours.get_total_flops() == stock.get_total_flops()
+
+
+@torch.no_grad()
+def test_a_decoders_block_is_one_program_that_copies_nothing_twice():
+    convs = nn.Sequential(*[nn.Conv2d(16 if place else 32, 16, 3, 1, 1) for place in range(3)])
+
+    def model(skip, x):
+        y = convs[0](torch.cat([skip, F.pad(x, [0] * 4, "replicate")], 1))
+        return y, convs[2](convs[1](y))
+
+    skip, x, rewritten = torch.randn(2, 16, 9, 7), torch.randn(2, 16, 9, 7), Rewritten(model)
+    assert_close(rewritten.run(skip, x), model(skip, x), check_stride=True)
+    assert [step.op for step in rewritten.programs()[0]] == [JOIN, CONV, RELAYOUT, CONV, CONV]
 
 
 def test_results_alias_as_they_did():

@@ -1,5 +1,6 @@
 """The steps of a program, called directly, on every instruction set."""
 
+import itertools
 import math
 import random
 
@@ -100,6 +101,20 @@ def test_a_steps_input_may_be_its_residual(instruction_set, op, rows):
     step = Step(op, copy, Epilogue(Norm(scale, eps=1e-5), copy), **shape)
     with forced(instruction_set=instruction_set), bands(rows):
         assert_close(run(copy, step, Step(Op.MAP, step)), x + made * scale.view(-1, 1, 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(2, 33, 131), (1, 1, 5, 3), (3, 70, 1, 1), (2, 3, 7, 9, 11)])
+def test_a_change_of_layout_keeps_every_value(instruction_set, shape, dtype):
+    x = torch.randn(shape).to(dtype)
+    x.view(-1)[:3] = torch.tensor([math.nan, -math.inf, 1e-39])
+    last = x.movedim(1, -1).contiguous().movedim(-1, 1)
+    with forced(instruction_set=instruction_set):
+        for given in x, last, torch.stack([x, x], -1)[..., 0]:
+            for op, is_last in itertools.product([Op.RELAYOUT, Op.MAP], [False, True]):
+                found = run(Step(op, given), is_last=is_last)
+                assert_close(found, x, rtol=0, atol=0, equal_nan=True)
+                assert (found.movedim(1, -1) if is_last else found).is_contiguous()
 
 
 def inverted_residual(x, stride):

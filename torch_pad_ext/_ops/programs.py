@@ -32,6 +32,7 @@ class Op(enum.IntEnum):
     MAX_POOL = 4
     MEAN = 5
     JOIN = 6
+    RELAYOUT = 7
 
 
 @dataclass(eq=False)

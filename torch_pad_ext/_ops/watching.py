@@ -8,7 +8,7 @@ witness, so a weight is watched only while nothing else holds its memory.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -63,6 +63,13 @@ def watch(weight: Any) -> None:
     """Watches a dense `weight` if that is safe. For a watched one, this is one comparison."""
     if type(weight) is torch.nn.Parameter and not torch_private.is_copy_on_write(weight):
         _unseen(_renew, weight)
+
+
+def watch_all(weights: Sequence[Any]) -> None:
+    """A whole model's call has many, which are all watched as a rule."""
+    if not all(map(torch_private.is_copy_on_write, weights)):
+        for weight in weights:
+            watch(weight)
 
 
 def watch_afresh(weight: Any) -> None:

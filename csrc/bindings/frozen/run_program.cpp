@@ -5,6 +5,7 @@
 #include "bindings/device/cpu_pass.h"
 #include "bindings/frozen/packing.h"
 #include "cpu/network/execute.h"
+#include "cpu/network/relayout.h"
 
 namespace tpe {
 namespace {
@@ -165,10 +166,7 @@ class Call {
     for (size_t i = 0; i < tensors.size(); ++i)
       execution_.addresses[i] = static_cast<char*>(readable(tensors[i]));
     Index value = program_.result_of(program_.steps.size());
-    for (Index given : program_.copied) {
-      hold(value, copy_with_layout<Cpu>(tensors[given], program_.values[value].layout));
-      ++value;
-    }
+    for (Index given : program_.copied) copy(given, value++);
   }
 
   Tensors run() {
@@ -195,6 +193,15 @@ class Call {
   void hold(Index value, const Tensor& tensor) {
     apart_[value] = tensor, held_.push_back(value);
     execution_.addresses[value] = static_cast<char*>(tensor.mutable_data_ptr());
+  }
+
+  void copy(Index given, Index to) {
+    const cpu::Value& value = program_.values[to];
+    const bool is_last = value.layout.strides[1] == 1;
+    if (!has_strides_of(program_.values[given].layout, dense_layout(value.layout.sizes, !is_last)))
+      return hold(to, copy_with_layout<Cpu>(tensors_[given], value.layout));
+    hold(to, device_.allocate(value.layout, dtype_for(value.number)));
+    cpu::relayout(value, is_last, execution_.addresses[to], execution_.addresses[given]);
   }
 
   Tensor convolve_as_an_operator(const cpu::Stage& stage) {

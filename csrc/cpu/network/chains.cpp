@@ -72,8 +72,7 @@ class Cutter {
   // Winograd's tiles would move with the bands, and its layers wait for no memory anyway.
   bool can_band(Index index) const {
     const Step& step = program_.steps[index];
-    if (!step.is_channels_last || step.kind == Step::kMean || step.kind == Step::kJoin)
-      return false;
+    if (!step.is_channels_last || !step.has_epilogue()) return false;
     if (step.kind != Step::kConv) return true;
     const Index reach = (step.kernel[0] - 1) * step.dilation[0] + 1;
     return choices_[index] && !choices_[index]->schedule.spreads && !step.transposed &&

@@ -1,6 +1,7 @@
 #include "cpu/network/execute.h"
 
 #include "cpu/network/moments.h"
+#include "cpu/network/relayout.h"
 #include "cpu/network/rows.h"
 #include "cpu/runtime/instruction_set.h"
 #include "cpu/runtime/threads.h"
@@ -69,6 +70,11 @@ void Execution::run(const Stage& stage) {
   const Step& step = program_.steps[index];
   if (step.kind == Step::kMean) return average(index);
   if (step.kind == Step::kJoin) return join(index);
+  if (step.kind == Step::kRelayout) {
+    const Index result = program_.result_of(index);
+    return relayout(program_.values[result], step.is_channels_last, addresses[result],
+                    addresses[step.input]);
+  }
   const std::vector<Epilogue> found = epilogues(index, buffer_ + stage.rows_at);
   if (step.kind != Step::kConv) return map_planes(index, found);
   convolve(step, *plan_.choices[index], addresses[program_.result_of(index)], addresses[step.input],

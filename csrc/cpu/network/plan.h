@@ -53,8 +53,7 @@ struct NetworkPlan {
   const Program program;
   std::vector<Choice> choices;  // For each step.
   std::vector<Stage> stages;
-  // For each value, where it lies in the buffer unless it is apart, and the last step that reads
-  // it.
+  // For each value: its place in the buffer unless it is apart, and the last step that reads it.
   Indices places, last_reads;
   Index buffer_bytes = 0;
 };

@@ -186,7 +186,8 @@ Program::Program(const Indices& code, const std::vector<double>& numbers,
     if (step.kind == Step::kConv) {
       check_conv(*this, index);
     } else {
-      conform(*this, step.input, input.layout.sizes, step.is_channels_last);
+      const bool turns = step.kind == Step::kRelayout;
+      conform(*this, step.input, input.layout.sizes, step.is_channels_last != turns);
     }
     if (step.residual != Step::kNone)
       conform(*this, step.residual, result.layout.sizes, step.is_channels_last);

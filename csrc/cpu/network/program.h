@@ -2,12 +2,11 @@
 //
 //   1. program.h reads the steps that the compile backend wrote, and works out every shape.
 //   2. plan.h asks the selector about each convolution, joins steps into chains that run by bands
-//   of
-//      rows, and gives each tensor between them a place in one buffer. The bindings keep the plan.
+//      of rows, and gives each tensor between them a place in one buffer. The bindings keep it.
 //   3. execute.h runs its stages.
 //
 // A value is one of the tensors that the call is given or, counting on from those, a step's result.
-// Every step ends in the epilogue of cpu/simd/activation.h.
+// Most steps end in the epilogue of cpu/simd/activation.h.
 #pragma once
 
 #include <array>
@@ -25,12 +24,14 @@ struct Step {
     kGroupNorm,  // The epilogue's mean and variance are those of each sample's groups.
     kLayerNorm,  // Over the channels of each position.
     kMaxPool,
-    kMean,  // Over all positions. It has no epilogue.
-    kJoin,  // Puts the channels of `other` after the input's. It has no epilogue.
+    kMean,      // Over all positions. This and the later kinds have no epilogue.
+    kJoin,      // Puts the channels of `other` after the input's.
+    kRelayout,  // Its input has the other layout.
     kKinds
   };
   static constexpr Index kNone = -1;
 
+  bool has_epilogue() const { return kind < kMean; }
   // The tensors of the result's rank that it reads, and the rows of one value for each channel.
   std::array<Index, 3> maps() const { return {input, other, residual}; }
   std::array<Index, 6> rows() const { return {scale, shift, mean, variance, alpha, inv_beta}; }

@@ -35,12 +35,11 @@ def backend(
     graph = rewrite(module).graph
     marks = [node.meta.get(runs.PACKED) for node in graph.find_nodes(op="placeholder", sort=True)]
     compiled = module.forward if is_lone_pad or _is_all_ours(graph) else compiler(module, inputs)
-    if not (places := [place for place, is_packed in enumerate(marks) if is_packed]):
+    if not any(marks):
         return compiled
 
     def with_packed_weights(*arguments: Any) -> Any:
-        for place in places:
-            watching.watch(arguments[place])
+        watching.watch_all([*itertools.compress(arguments, marks)])
         return compiled(*arguments)
 
     return with_packed_weights

@@ -86,6 +86,22 @@ def lay_out(steps: list[Step], is_last: bool, outputs: dict[Step, bool]) -> None
         step.is_channels_last = outputs[step] if is_free else is_last
 
 
+def relaid(step: Step) -> Step:
+    """A step that takes over from `step` as an output, in the other layout."""
+    step.is_output = False
+    return Step(Op.RELAYOUT, step, is_channels_last=not step.is_channels_last, is_output=True)
+
+
+def without_copies(steps: list[Step]) -> list[Step]:
+    """A join reads an operand where it lies, so that needs no copy of its own."""
+    for step in steps:
+        for side in ("input", "other") if step.op is Op.JOIN else ():
+            copy = getattr(step, side)
+            if isinstance(copy, Step) and copy.op is Op.MAP and copy.epilogue == Epilogue():
+                setattr(step, side, copy.input)
+    return without_unused(steps)
+
+
 def fuse_prologues(steps: list[Step], nodes: dict[Step, Node], is_last: bool) -> list[Step]:
     """Layers that copy their input into tiles apply a leaky ReLU on the way.
 

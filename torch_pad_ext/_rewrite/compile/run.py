@@ -19,7 +19,7 @@ from ..._spec.geometry import CONSTANT, Geometry
 from ..._spec.neighbours import Activation, Epilogue, Kind, Norm
 from ..._spec.symbolic import always, holds
 from . import writes
-from .calls import Conv, Pool, Unfit, example
+from .calls import Conv, Pad, Pool, Unfit, example
 from .operations import Activate, Add, Idle, Join, Linear, Mean, Multiply, Normalize, Same
 from .snakes import Snake
 
@@ -171,6 +171,10 @@ class Run:
         step = Step(Op.MAX_POOL, view.memory.value, kernel=pool.kernel, geometry=geometry)
         self._put_plain(node, step)
 
+    def _pad(self, node: Node, pad: Pad) -> None:
+        """Its widths are 0, as where a U-Net evens out sizes that are even already."""
+        self._map(node, self._view(pad.input), Epilogue())
+
     def _mean(self, node: Node, mean: Mean) -> None:
         view = self._view(mean.input)
         for axis, own in enumerate(view.axes):
@@ -292,6 +296,7 @@ class Run:
 _READERS: dict[type, Any] = {
     Conv: Run._conv,
     Linear: Run._linear,
+    Pad: Run._pad,
     Pool: Run._pool,
     Mean: Run._mean,
     Join: Run._join,

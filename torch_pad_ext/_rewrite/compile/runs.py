@@ -18,7 +18,7 @@ from ..._ops.programs import Op
 from ..._spec.neighbours import Epilogue
 from ..._spec.symbolic import holds
 from . import choice, fusion, log, lowering, writes
-from .calls import Conv, Pool, Unfit, example, is_layer, is_tensor, read_layer, read_our_call
+from .calls import Conv, Pad, Unfit, example, is_layer, is_tensor, read_layer, read_our_call
 from .effects import Effects
 from .operations import read_operation
 from .run import Memory, Run
@@ -125,9 +125,9 @@ class _Cutter:
         if not is_layer(node):
             return self.snakes.get(node) or read_operation(node)
         layer = read_layer(node)
-        return (
-            layer if isinstance(layer, Pool) or (isinstance(layer, Conv) and layer.ours) else None
-        )
+        if isinstance(layer, Pad):
+            return layer if all(width == 0 for width in layer.widths) else None
+        return None if isinstance(layer, Conv) and not layer.ours else layer
 
 
 def _needed(run: Run) -> list[Node]:
@@ -143,11 +143,16 @@ def _needed(run: Run) -> list[Node]:
     return [node for node in run.nodes if node in needed]
 
 
+def _has_layouts(run: Run, memory: Memory) -> bool:
+    """Whether it has both channels and positions, so that the two layouts differ."""
+    axes = run.views[memory.root].axes
+    return 1 in axes and any(own is not None and own > 1 for own in axes)
+
+
 def _is_channels_last(run: Run, memory: Memory) -> bool:
     """Whether it was traced so."""
     axes, like = run.views[memory.root].axes, example(memory.root)
-    has_positions = any(own is not None and own > 1 for own in axes)
-    return 1 in axes and has_positions and holds(like.stride(axes.index(1)) == 1)
+    return _has_layouts(run, memory) and holds(like.stride(axes.index(1)) == 1)
 
 
 def _write(run: Run, is_frozen: bool) -> None:
@@ -156,7 +161,7 @@ def _write(run: Run, is_frozen: bool) -> None:
     memories = {memory.value: memory for memory in kept}
     for step in memories:
         step.is_output = True
-    steps = fusion.fuse_epilogues(fusion.without_unused([*run.steps]), run.steps, run.gates)
+    steps = fusion.fuse_epilogues(fusion.without_copies([*run.steps]), run.steps, run.gates)
     layers = [step for step in steps if step.op is Op.CONV]
     if not layers or (len(steps) == 1 and steps[0].epilogue == Epilogue() and not is_frozen):
         return
@@ -169,6 +174,10 @@ def _write(run: Run, is_frozen: bool) -> None:
             layer.weight.meta[PACKED] = True
     *_, end = run.nodes
     log.one_call(run.steps[steps[0]], end, len(steps))
+    for step, memory in [*memories.items()]:
+        if _has_layouts(run, memory) and step.is_channels_last != _is_channels_last(run, memory):
+            steps.insert(steps.index(step) + 1, copy := fusion.relaid(step))
+            memories[copy] = memory
 
     with lowering.writing(end.next, on_behalf_of=end) as emit:
         results = emit(programs.run_program, *programs.encode(steps))

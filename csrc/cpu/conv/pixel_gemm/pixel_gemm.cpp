@@ -107,6 +107,27 @@ class Worker {
     return ahead;
   }
 
+  // While `gemm` runs with no weights to wait for, it is the turn of the next rows' larger side.
+  void fetch_rows(const Gemm<T>& gemm, const Part& part, Index first, Index end, Index columns) {
+    const Index count = end - first, span = part.sources[end - 1] - part.sources[first];
+    if (gemm.single_steps) {
+      // The hardware does not follow a window over planes, and these steps have no room to fetch.
+      const Index planes = lesser(panels_.sources, gemm.count);
+      for (Index c = 0; c < planes && span <= count * panels_.taps; ++c) {
+        const T* const last = gemm.a + part.sources[first] + gemm.ranges[gemm.count - 1 - c].a;
+        for (Index at = 0; at < span; at += kCacheLine / sizeof(T)) __builtin_prefetch(last + at);
+      }
+      return;
+    }
+    if (ahead_.next < ahead_.end) return;
+    const double steps = tile_steps(gemm.m, columns, panels_.taps * panels_.slice, plan_.number);
+    if (panels_.slice > columns && span == (count - 1) * panels_.slice) {
+      ahead_ = Prefetch(gemm.a + part.sources[first], count * panels_.slice * sizeof(T), steps);
+    } else if (columns == part.step) {
+      ahead_ = Prefetch(result_ + part.results[first], count * columns * sizeof(T), steps);
+    }
+  }
+
   void multiply(Part& part, Index source, const T* weights) {
     const bool is_last = source + panels_.slice >= panels_.sources;
     if (panels_.slice < panels_.sources) {
@@ -125,11 +146,8 @@ class Worker {
     for (Index row = 0; row < rows; row += gemm.m) {
       gemm.m = 2 * (rows - row) < 3 * chunk ? rows - row : chunk;
       gemm.rows = &part.sources[row], gemm.c_rows = &part.results[row], gemm.b = weights;
-      // With no weights to wait for, it is the next results' turn.
-      if (ahead_.next >= ahead_.end && row + gemm.m < rows && columns == part.step) {
-        ahead_ = Prefetch(result_ + part.results[row + gemm.m], chunk * columns * sizeof(T),
-                          tile_steps(gemm.m, columns, panels_.taps * panels_.slice, plan_.number));
-      }
+      if (const Index next = row + gemm.m; next < rows)
+        fetch_rows(gemm, part, next, lesser(next + chunk, rows), columns);
       for (Index panel = first_, channel = first; panel < end_; ++panel, channel += gemm.n) {
         gemm.n = panels_.columns(panel), gemm.c = result_ + channel;
         gemm.column_bias = job_.data.bias && source == 0 ? &job_.bias[channel] : nullptr;
