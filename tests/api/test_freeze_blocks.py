@@ -12,6 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import torch_pad_ext as tpe
+from torch_pad_ext._ops.settings import OURS, force
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
 
@@ -25,6 +26,15 @@ class Smooth(nn.Module):
         taps, groups = self.taps.expand(x.shape[-2], -1, -1), x.shape[-2]
         doubled = F.conv_transpose1d(x, taps, None, 2, groups=groups)
         return F.conv1d(input=doubled, weight=taps, groups=groups, **self.options)
+
+
+class Padding(nn.Module):
+    def __init__(self, mode):
+        super().__init__()
+        self.mode, self.after = mode, nn.Identity()
+
+    def forward(self, x, widths):
+        return self.after(F.pad(x, widths, self.mode))
 
 
 class Causal(nn.Module):
@@ -58,7 +68,7 @@ def pickled(model):
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, pickled, tpe.freeze])
 def test_a_functional_convolution_is_ours(duplicate):
-    model, x = Smooth(stride=[2], padding=2), torch.randn(2, 5, 40)
+    model, x = Smooth(stride=[2], padding=2), torch.randn(2, 5, 1700)
     frozen = duplicate(tpe.freeze(model))
     assert isinstance(frozen, Smooth) and type(frozen).__name__ == "Smooth"
     found, operators = called(frozen, x)
@@ -67,9 +77,24 @@ def test_a_functional_convolution_is_ours(duplicate):
     assert type(tpe.revert(frozen)) is Smooth and vars(frozen).keys() == vars(model).keys()
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "constant"])
+def test_a_functional_pad_is_ours_and_has_stocks_values_strides_and_errors(mode, layout):
+    frozen = tpe.freeze(Padding(mode))
+    x = torch.randn(2, 6, 41, 40).contiguous(memory_format=layout)
+    with force(OURS):
+        found, operators = called(frozen, x, (1, torch.tensor(2), 3, 0))
+    assert_close(found, F.pad(x, (1, 2, 3, 0), mode), rtol=0, atol=0, check_stride=True)
+    assert ("pad" in operators) == (mode in ("reflect", "replicate"))
+    assert torch.equal(frozen(x, (-1, 2, 0, 0)), F.pad(x, (-1, 2, 0, 0), mode))
+    for widths in [(1, 1), (41, 0, 0, 0)] if mode == "reflect" else [(1, 1, 1)]:
+        with pytest.raises(RuntimeError):
+            frozen(x, widths)
+
+
 @pytest.mark.parametrize("options", [{}, {"padding": "valid"}, {"stride": torch.tensor(2)}])
 def test_what_is_not_ours_stays_stocks(options):
-    model, x = Smooth(**options), torch.randn(2, 5, 40)
+    model, x = Smooth(**options), torch.randn(2, 5, 1700)
     frozen = tpe.freeze(model)
     for run in (
         lambda m: m(x),
@@ -83,10 +108,12 @@ def test_what_is_not_ours_stays_stocks(options):
         assert_close(run(frozen), run(model), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("options", [{"stride": 0}, {"stride": (1, 1)}, {"dilation": 99}, {"a": 1}])
+@pytest.mark.parametrize(
+    "options", [{"stride": 0}, {"stride": (1, 1)}, {"dilation": 999}, {"a": 1}]
+)
 def test_a_call_that_stock_refuses_is_refused(options):
     with pytest.raises((RuntimeError, TypeError)):
-        tpe.freeze(Smooth(**options))(torch.randn(2, 5, 40))
+        tpe.freeze(Smooth(**options))(torch.randn(2, 5, 1700))
     assert called(F.conv1d, torch.ones(1, 1, 3), torch.ones(1, 1, 3))[1] == ["convolution"]
 
 

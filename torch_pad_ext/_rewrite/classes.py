@@ -10,7 +10,8 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
-from .._modules import computed, frozen, frozen_blocks
+from .._functional.arguments import PAD_MODES
+from .._modules import calling, computed, frozen, sized
 
 # A class with one of these may notice that it has been subclassed, or copy itself in its own way.
 _SPECIAL = {"__init_subclass__", "__reduce__", "__reduce_ex__", "__getnewargs__", "__slots__"}
@@ -31,14 +32,16 @@ def can_freeze_sequence(sequence: nn.Module) -> bool:
 def mixins_for(block: nn.Module) -> list[type]:
     """What a module gains that has no frozen class as a layer or a sequence."""
     kind, found = type(block), list[type]()
-    is_leaf, has_sizes = not any(True for _ in block.children()), bool(sizes_of(block))
-    used = (
-        {each.argval for each in _instructions(kind, ["forward"])} if is_leaf or has_sizes else ()
-    )
-    if is_leaf and any(each.__name__ in used for each in frozen_blocks.CONVOLUTIONS):
-        found.append(frozen_blocks.Convolving)
+    is_shallow = not any(True for child in block.children() for _ in child.children())
+    has_sizes = bool(sizes_of(block))
+    used = _names_in_forward(kind) if is_shallow or has_sizes else set()
+    convolves = any(each.__name__ in used for each in calling.CONVOLUTIONS)
+    # A mode that the module keeps as an attribute is the one that it uses.
+    modes = {each for each in vars(block).values() if type(each) is str} & PAD_MODES.keys() or used
+    if is_shallow and (convolves or ("pad" in used and not modes.isdisjoint(calling.PAD_MODES))):
+        found.append(calling.Calling)
     if has_sizes and "pad" in used:
-        found.append(frozen_blocks.Sized)
+        found.append(sized.Sized)
     if any(recipe.hooks for recipe in computed.recipes_of(block)):
         found.append(computed.Computed)
     if not found or isinstance(block, LazyModuleMixin) or not _can_subclass(block):
@@ -46,9 +49,13 @@ def mixins_for(block: nn.Module) -> list[type]:
     return [] if _SPECIAL_IN_BLOCKS & _defined(_own_bases(kind)) else found
 
 
+def _names_in_forward(kind: type) -> set[str]:
+    return {each.argval for each in _instructions(kind, ["forward"])}
+
+
 def sizes_of(block: nn.Module) -> dict[str, int]:
     held = vars(block) | dict(block.named_buffers(recurse=False, remove_duplicate=False))
-    return {name: int(value) for name, value in held.items() if frozen_blocks.is_size(value)}
+    return {name: int(value) for name, value in held.items() if sized.is_size(value)}
 
 
 def can_freeze_layer(layer: nn.Module) -> bool:

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrize
 
 from .._modules import conv, conv_transpose, pad
 from .._modules.frozen import LAYERS, thawed_class
-from .._modules.frozen_blocks import SIZES
+from .._modules.sized import SIZES
 from .._ops import torch_private, watching
 from . import weights
 from .copying import Model

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._modules import followers, frozen, frozen_blocks
+from .._modules import followers, frozen, sized
 from .._modules.frozen_layers import Frozen
 from . import classes, torchscript, weights
 from .convert import Model, checked, convert, swap_class
@@ -38,8 +38,8 @@ def freeze(model: Model) -> Model:
         for layer in layers:
             if mixins := classes.mixins_for(layer):
                 _give_frozen_class(layer, *mixins)
-            if frozen_blocks.Sized in mixins:
-                vars(layer)[frozen_blocks.SIZES] = classes.sizes_of(layer)
+            if sized.Sized in mixins:
+                vars(layer)[sized.SIZES] = classes.sizes_of(layer)
             weights.refuse_sources_that_are_not_followed(layer)
     for layer in layers:
         if isinstance(layer, Frozen):
