@@ -11,7 +11,7 @@ from .timing import keep_heap_warm
 from .workloads import ConvLayer, conv_layers
 
 _KINDS = {"plain": False, "transposed": True}
-_CAPS = """use this one in our kernels. To hold stock and OpenVINO to AVX2 as well, set
+CAPS = """use this one in our kernels. To hold stock and OpenVINO to AVX2 as well, set
 ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 in the environment.
 ONNX Runtime has no such setting"""
 
@@ -27,16 +27,22 @@ def parse(parser: argparse.ArgumentParser, seconds: float) -> argparse.Namespace
     add("--hard", action="store_true", help="the listed hard cases, and not the models' layers")
     add("--first-seed", type=int, default=0, help="of the seeded convolutions")
     add("--seconds", type=float, default=seconds, help="for each row, at least")
-    add("--instruction-set", choices=select.INSTRUCTION_SETS, help=_CAPS)
+    add("--instruction-set", choices=select.INSTRUCTION_SETS, help=CAPS)
     add("--default-allocator", action="store_true", help="do not keep the heap warm")
     options = parser.parse_args()
     if not options.default_allocator:
         keep_heap_warm()
-    if wanted := options.instruction_set:
-        torch.ops._torch_pad_ext.force_instruction_set(select.INSTRUCTION_SETS.index(wanted))
+    hold_to(options.instruction_set)
     threads = torch.get_num_threads()
     print(f"torch {torch.__version__}, {threads} threads, {select.instruction_set()}")
     return options
+
+
+def hold_to(instruction_set: str | None) -> None:
+    if instruction_set:
+        torch.ops._torch_pad_ext.force_instruction_set(
+            select.INSTRUCTION_SETS.index(instruction_set)
+        )
 
 
 def is_matched(name: str, options: argparse.Namespace) -> bool:

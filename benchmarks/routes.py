@@ -29,6 +29,7 @@ ROUTES = {
     "freeze": Route("freeze", "freeze", _BEST),
     "frozen_backend": Route("The backend on a frozen model", "frozen backend", _BEST),
     "backend": Route("The backend", "backend", ("Inductor",)),
+    "unguarded": Route("The same without the modules' guards", "unguarded backend", _BEST),
     "both": Route("freeze and enable()", "enable, frozen", _BEST),
 }
 
@@ -40,6 +41,11 @@ _MODELS: dict[str, Callable[[nn.Module], nn.Module]] = {
     "freeze": tpe.freeze,
     "enable, frozen": tpe.freeze,
     "frozen backend": lambda model: torch.compile(tpe.freeze(model), backend="torch_pad_ext"),
+    "unguarded backend": lambda model: torch.compile(
+        tpe.freeze(model),
+        backend="torch_pad_ext",
+        options={"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe},
+    ),
     "backend": lambda model: torch.compile(model, backend="torch_pad_ext"),
     "Inductor": torch.compile,
 }

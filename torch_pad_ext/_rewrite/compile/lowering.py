@@ -62,7 +62,9 @@ class _Writer(GraphAppendingTracer):
     ) -> Node:
         """A program's `value` in the layout of `node`, which has these `axes` of it."""
         like = example(node)
-        if not is_plain:
+        if len(axes) < rank and all(own in (None, axis) for axis, own in enumerate(axes)):
+            value = self(torch.squeeze, value, [*range(len(axes), rank)])
+        elif not is_plain:
             present = [own for own in axes if own is not None]
             absent = [own for own in range(rank) if own not in present]
             index = [None if own is None else slice(None) for own in axes] + [0] * len(absent)
