@@ -4,16 +4,17 @@ import marshal
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._functional.conv import resolve_layer
 from .._ops import packed, route, torch_private, watching
 from .._spec.geometry import Geometry, PaddedGeometry
 from .._spec.neighbours import Epilogue
 from .._spec.operands import arguments_for
-from .computed import Computed
 
 _REMEMBERED = 4096
+# How the hooks of weight norms, spectral norms and pruning name their sources.
+_SOURCE_ENDS = "_g", "_v", "_u", "_orig", "_mask"
 
 
 class Call(NamedTuple):
@@ -27,7 +28,16 @@ class Call(NamedTuple):
 _calls: dict[Any, Call | None] = {}
 
 
-class Frozen(Computed):
+def _stands_in(layer: nn.Module, name: str, value: Any) -> bool:
+    """Whether `name` is a source of a weight that `freeze` computed, which then follows `value`."""
+    if not name.endswith(_SOURCE_ENDS) or not isinstance(value, Tensor | None):
+        return False
+    hooks = map(torch_private.bare_hook, torch_private.weight_hooks(layer)[2].values())
+    recipes = [hook for hook in hooks if hasattr(hook, "stand_in")]
+    return any(each.stand_in(torch_private.parameters_of(layer), name, value) for each in recipes)
+
+
+class Frozen(nn.Module):
     """A layer whose weight the operator keeps packed. It has no state that its class lacks."""
 
     _laid_out: Any
@@ -102,6 +112,17 @@ class Frozen(Computed):
     def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
         super()._load_from_state_dict(*arguments, **keywords)
         self._watch()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`functional_call` sets the tensors that a module lacks, and deletes them afterwards."""
+        if _stands_in(self, name, value):
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        _stands_in(self, name, None)
+        super().__delattr__(name)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

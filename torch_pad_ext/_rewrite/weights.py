@@ -20,12 +20,10 @@ from torch.nn.utils.spectral_norm import (
 )
 from torch.nn.utils.weight_norm import WeightNorm
 
-from .._modules.computed import Computed, recipes_of
 from .._ops import torch_private
 from .sources import Path, lend
 
 State = dict[str, Any]
-_REFUSAL = "freeze has computed its weight, which is to be given instead. This note"
 
 
 def _spellings(name: str) -> list[list[str]]:
@@ -255,21 +253,10 @@ def make_plain(layer: Any) -> None:
     layer.register_state_dict_post_hook(functools.partial(Recipe.save, recipe))
 
 
-def refuse_sources_that_are_not_followed(layer: nn.Module) -> None:
-    """`functional_call` would ignore them, but it refuses an attribute that is no tensor."""
-    for recipe in () if isinstance(layer, Computed) else recipes_of(layer):
-        keys = [key for key in recipe.sources.state_dict() if "." not in key]
-        vars(layer).update(dict.fromkeys(keys, _REFUSAL))
-
-
 def forget_sources(layer: nn.Module) -> None:
     """Removes our hooks, so that a pickle of `layer` no longer needs this library."""
     if isinstance(vars(layer).get("parametrizations"), Path):
         del vars(layer)["parametrizations"]
-    for key in [
-        key for key, value in vars(layer).items() if type(value) is str and value == _REFUSAL
-    ]:
-        del vars(layer)[key]
     _drop_hooks(
         layer,
         lambda hook: isinstance(hook, Loader | Recipe) or getattr(hook, "func", 0) is Recipe.save,

@@ -1,7 +1,5 @@
 #ifdef __x86_64__
-#define TPE_ISA avx512
-#define TPE_TARGET "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl"
-#define TPE_VECTOR_BYTES 64
-#define TPE_REGISTERS 32
+#include "cpu/simd/targets/avx512.h"
+// The target comes first.
 #include "cpu/simd/table.h"
 #endif

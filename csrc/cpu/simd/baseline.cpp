@@ -1,9 +1,3 @@
-// SSE2 on x86-64, NEON on Arm.
-#define TPE_ISA baseline
-#define TPE_VECTOR_BYTES 16
-#ifdef __aarch64__
-#define TPE_REGISTERS 32
-#else
-#define TPE_REGISTERS 16
-#endif
+#include "cpu/simd/targets/baseline.h"
+// The target comes first.
 #include "cpu/simd/table.h"

@@ -197,7 +197,7 @@ TPE_INLINE Vec<int32_t> biased_exponent(Vec<float> exponent) {
   return __builtin_convertvector(exponent + 127, Vec<int32_t>);
 }
 TPE_INLINE Vec<float> fraction_of(Vec<float> exponent) {
-  return exponent - __builtin_convertvector(biased_exponent(exponent) - 127, Vec<float>);
+  return exponent - (__builtin_convertvector(biased_exponent(exponent), Vec<float>) - 127);
 }
 TPE_INLINE Vec<float> scaled(Vec<float> value, Vec<float> exponent) {
   return value * (Vec<float>)((Bits<float>)biased_exponent(exponent) << 23);
