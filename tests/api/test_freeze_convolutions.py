@@ -50,6 +50,16 @@ def maps():
     return torch.randn(2, 32, 9, 11)
 
 
+@pytest.mark.parametrize("axis", [2, 3, 4])
+@pytest.mark.parametrize("leading", [1, 3])
+def test_zeros_at_the_start_of_any_of_four_axes(leading, axis):
+    layer, x = tpe.ConvNd(4, 4, (leading, 3, 3, 3)), torch.randn(2, 4, leading, 3, 3, 6)
+    x.narrow(axis, 0, min(2, x.shape[axis])).zero_()
+    weight = layer.weight.detach().double()
+    sums = sum(torch.conv3d(x[:, :, k].double(), weight[:, :, k]) for k in range(leading))
+    close(tpe.freeze(layer)(x)[:, :, 0], sums + layer.bias.detach().view(-1, 1, 1, 1))
+
+
 @pytest.mark.parametrize("pads_itself, spoiled", [(True, False), (False, False), (False, True)])
 def test_a_video_layer_packs_the_taps_that_its_frames_reach(pads_itself, spoiled):
     layer = tpe.Conv3d(32, 32, 3, padding=[(2 * pads_itself, 0), (1, 1), (1, 1)])

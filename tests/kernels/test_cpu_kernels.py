@@ -384,6 +384,13 @@ def test_taps_that_meet_only_zero_frames_are_skipped_unseen(zero_frames, frames,
     oracle.assert_close(tpe.conv(x, w), torch.conv3d(x.double(), w.double()).numpy())
 
 
+def test_a_crop_far_into_zero_frames():
+    x, w, bias = torch.zeros(1, 1, 400000, 3, 3), torch.randn(1, 1, 9, 2, 2), torch.ones(1)
+    geometry = [1, 2, 2], [1] * 3, [-399999, 0, 0], [1] * 3, 1, [0] * 3
+    with forced():
+        assert torch.equal(OPS.padded_conv(x, w, bias, *geometry), torch.ones(1, 1, 1, 2, 2))
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("kept", [(), (0,), (1,), (0, 1), (2,)])
 def test_a_weight_that_is_expanded_along_any_axes(algorithm, kept):

@@ -11,9 +11,9 @@ using Optional = std::optional<Tensor>;
 
 // Leading frames of zeros become padding here already, so that the other taps can be packed.
 Tensor convolve(const Pass& pass, const Packing& packing, const cpu::Epilogue& epilogue) {
-  const Index frames = pass.layouts.y.rank() > 4 && !pass.arguments.transposed
-                           ? cpu::zero_frames(pass.plan(), pass.first->const_data_ptr())
-                           : 0;
+  // A plan leaves out an idle axis, and would count the next one's frames.
+  const bool is_video = pass.layouts.y.rank() > 4 && pass.layouts.y.sizes[2] > 1;
+  const Index frames = is_video ? cpu::zero_frames(pass.plan(), pass.first->const_data_ptr()) : 0;
   if (frames == 0 || !packing.is_finite(pass))
     return Cpu::convolve(pass, {packing.form_for(pass), 1, epilogue}).written;
   ConvArguments arguments = pass.arguments;

@@ -92,7 +92,7 @@ ConvPlan flattened(ConvPlan plan, int first) {
 Index zero_frames(const ConvPlan& plan, const void* y) {
   if (plan.transposed || plan.target != Target::kX || plan.rank < 4) return 0;
   const ConvAxis& time = plan.axes[1];
-  if (time.y_mode != Mode::kConstant || frame_size(plan) == 0) return 0;
+  if (time.y_mode != Mode::kConstant || time.offset < 0 || frame_size(plan) == 0) return 0;
   Index frames = 0;
   while (frames + 1 < lesser(time.reach(), time.y_size) && is_zero_frame(plan, y, frames)) ++frames;
   if (frames == 0) return 0;
