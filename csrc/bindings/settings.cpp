@@ -1,7 +1,9 @@
 // The selector's settings, and how Python changes them.
 #include "select/settings.h"
 
-#include "bindings/tensor.h"
+#include <utility>
+
+#include "bindings/enable/enable.h"
 
 namespace tpe {
 namespace {
@@ -12,6 +14,8 @@ template <std::atomic<bool> select::Settings::* kFlag>
 void set(bool value) {
   if ((shared.*kFlag).exchange(value) != value) ++shared.changes;
 }
+
+bool enable_thread(bool value) { return std::exchange(enable::is_on_in_thread, value); }
 
 // The name comes as characters, since the stable ABI leaks strings.
 void force(const Indices& name) {
@@ -28,6 +32,7 @@ select::Settings& select::settings() { return shared; }
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_torch_pad_ext, library) {
   library.def("set_enabled(bool value) -> ()");
+  library.def("enable_thread(bool value) -> bool");
   library.def("set_tunes(bool value) -> ()");
   library.def("set_allows_winograd(bool value) -> ()");
   library.def("force(int[] name) -> ()");
@@ -36,6 +41,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_torch_pad_ext, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(_torch_pad_ext, CompositeExplicitAutograd, library) {
   library.impl("set_enabled", TORCH_BOX(&set<&select::Settings::enabled>));
+  library.impl("enable_thread", TORCH_BOX(&enable_thread));
   library.impl("set_tunes", TORCH_BOX(&set<&select::Settings::tunes>));
   library.impl("set_allows_winograd", TORCH_BOX(&set<&select::Settings::allows_winograd>));
   library.impl("force", TORCH_BOX(&force));

@@ -2,17 +2,17 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
-from calls import called
+from forcing import PRIVATE, forced, traced
 from rewritten import PROGRAM, Rewritten
 from torch import nn
 from torch.testing import assert_close
 
 import torch_pad_ext as tpe
-from torch_pad_ext._ops.settings import OURS, force
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
 
@@ -68,11 +68,12 @@ def pickled(model):
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, pickled, tpe.freeze])
 def test_a_functional_convolution_is_ours(duplicate):
-    model, x = Smooth(stride=[2], padding=2), torch.randn(2, 5, 1700)
+    model, x = Smooth(stride=[2], padding=2), torch.randn(2, 5, 40)
     frozen = duplicate(tpe.freeze(model))
     assert isinstance(frozen, Smooth) and type(frozen).__name__ == "Smooth"
-    found, operators = called(frozen, x)
-    assert operators.count("fused_conv") == 2
+    with forced("depthwise_rows"):
+        found, ran = traced(frozen, x)
+        assert ran == {"depthwise_rows"} and traced(model, x)[1] == set() and not tpe.is_enabled()
     assert_close(found, copy.deepcopy(model).double()(x.double()).float())
     assert type(tpe.revert(frozen)) is Smooth and vars(frozen).keys() == vars(model).keys()
 
@@ -82,10 +83,10 @@ def test_a_functional_convolution_is_ours(duplicate):
 def test_a_functional_pad_is_ours_and_has_stocks_values_strides_and_errors(mode, layout):
     frozen = tpe.freeze(Padding(mode))
     x = torch.randn(2, 6, 41, 40).contiguous(memory_format=layout)
-    with force(OURS):
-        found, operators = called(frozen, x, (1, torch.tensor(2), 3, 0))
+    PRIVATE.pads_run()
+    found = frozen(x, (1, torch.tensor(2), 3, 0))
+    assert PRIVATE.pads_run() == (mode in ("reflect", "replicate"))
     assert_close(found, F.pad(x, (1, 2, 3, 0), mode), rtol=0, atol=0, check_stride=True)
-    assert ("pad" in operators) == (mode in ("reflect", "replicate"))
     assert torch.equal(frozen(x, (-1, 2, 0, 0)), F.pad(x, (-1, 2, 0, 0), mode))
     for widths in [(1, 1), (41, 0, 0, 0)] if mode == "reflect" else [(1, 1, 1)]:
         with pytest.raises(RuntimeError):
@@ -94,7 +95,7 @@ def test_a_functional_pad_is_ours_and_has_stocks_values_strides_and_errors(mode,
 
 @pytest.mark.parametrize("options", [{}, {"padding": "valid"}, {"stride": torch.tensor(2)}])
 def test_what_is_not_ours_stays_stocks(options):
-    model, x = Smooth(**options), torch.randn(2, 5, 1700)
+    model, x = Smooth(**options), torch.randn(2, 5, 40)
     frozen = tpe.freeze(model)
     for run in (
         lambda m: m(x),
@@ -108,13 +109,57 @@ def test_what_is_not_ours_stays_stocks(options):
         assert_close(run(frozen), run(model), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "options", [{"stride": 0}, {"stride": (1, 1)}, {"dilation": 999}, {"a": 1}]
-)
+@pytest.mark.parametrize("options", [{"stride": 0}, {"stride": (1, 1)}, {"dilation": 99}, {"a": 1}])
 def test_a_call_that_stock_refuses_is_refused(options):
     with pytest.raises((RuntimeError, TypeError)):
-        tpe.freeze(Smooth(**options))(torch.randn(2, 5, 1700))
-    assert called(F.conv1d, torch.ones(1, 1, 3), torch.ones(1, 1, 3))[1] == ["convolution"]
+        tpe.freeze(Smooth(**options))(torch.randn(2, 5, 40))
+    with forced():
+        assert traced(F.conv1d, torch.ones(1, 1, 3), torch.ones(1, 1, 3))[1] == set()
+
+
+def test_other_threads_stay_on_stock():
+    model, x, seen = Smooth(), torch.randn(2, 5, 40), []
+    frozen = tpe.freeze(model)
+    with forced(), ThreadPoolExecutor(1) as pool:
+        frozen.register_forward_hook(lambda *_: seen.append(pool.submit(traced, model, x).result()))
+        frozen(x)
+    assert seen[0][1] == set()
+
+
+def test_a_module_whose_exact_class_is_asked_for_keeps_it():
+    class Asking(nn.Sequential):
+        def forward(self, x):
+            return self[0](x) if type(self[0]) is Smooth else x
+
+    model, x = Asking(Smooth()), torch.randn(2, 5, 40)
+    assert torch.equal(tpe.freeze(model)(x), model(x))
+
+
+@pytest.mark.parametrize("base", [Smooth, Causal])
+def test_blocks_that_are_compiled_apart_share_no_limit(base):
+    torch.compiler.reset()
+    x = torch.randn(1, 4, 11)
+    with torch._dynamo.config.patch(recompile_limit=1, fail_on_recompile_limit_hit=True):
+        for forward in (
+            lambda self, x: F.pad(x, (1, 1), "reflect"),
+            lambda self, x: F.pad(x, (2, 2), "reflect"),
+        ):
+            block = type("Block", (base,), {"forward": forward})()
+            assert torch.equal(
+                torch.compile(tpe.freeze(block), backend="eager", fullgraph=True)(x), block(x)
+            )
+
+
+def test_a_subgraph_that_is_used_twice_takes_each_calls_widths():
+    region = torch.compiler.nested_compile_region(lambda x, a, b: F.pad(x, (a, b)))
+
+    def function(x):
+        return region(x, torch.tensor(1), torch.tensor(3)) + region(
+            x, torch.tensor(3), torch.tensor(1)
+        )
+
+    x = torch.randn(2, 5)
+    assert torch.equal(Rewritten(function).run(x), function(x))
 
 
 @torch.no_grad()

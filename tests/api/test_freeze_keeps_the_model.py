@@ -261,10 +261,9 @@ def computed_in_other_layers(wrap):
     return model
 
 
-@pytest.mark.parametrize("build", [computed, computed_in_other_layers])
 @pytest.mark.parametrize("wrap", WEIGHT_NORMS + OTHERS)
-def test_a_functional_call_takes_the_originals_keys(wrap, build):
-    model, other, x = build(wrap), build(wrap), image()
+def test_a_functional_call_takes_the_originals_keys(wrap):
+    model, other, x = computed(wrap), computed(wrap), image()
     frozen = saved_and_loaded(tpe.freeze(model))
     given, weight = other.state_dict(keep_vars=True), frozen[0].weight
     found, expected = torch.func.functional_call(frozen, given, x), other(x)
@@ -287,17 +286,19 @@ def test_a_computed_weight_is_captured_plain(wrap, build):
         assert_close(captured(x), model(x))
 
 
-def test_a_module_that_cannot_follow_its_sources_refuses_them():
-    class Own(nn.Linear):
-        def __init_subclass__(cls):
-            raise TypeError("final")
-
-    model = nn.utils.weight_norm(Own(3, 2))
-    frozen, x = tpe.freeze(model), torch.randn(3)
-    with pytest.raises(TypeError, match=r"weight_g.*freeze has computed"):
-        torch.func.functional_call(frozen, {"weight_g": 2 * model.weight_g}, x)
-    assert_close(torch.func.functional_call(frozen, {"weight": model.weight}, x), model(x))
-    assert not hasattr(tpe.revert(frozen), "weight_g")
+@pytest.mark.parametrize("duplicate", COPIES)
+@pytest.mark.parametrize("wrap", [WEIGHT_NORMS[0], *OTHERS[:3:2]])
+def test_other_layers_keep_their_class_and_refuse_the_sources_of_hooks(wrap, duplicate):
+    model, x = computed_in_other_layers(wrap), image()
+    frozen = duplicate(tpe.freeze(model))
+    assert [*map(type, frozen)] == [nn.Linear, nn.BatchNorm2d]
+    for key, value in model.state_dict().items():
+        if key.endswith(("_g", "_v", "_u", "_orig", "_mask")):
+            assert not hasattr(frozen[int(key[0])], key[2:])
+            with pytest.raises(AttributeError, match=f"plain tensor from {key[2:]}"):
+                torch.func.functional_call(frozen, {key: 2 * value}, x)
+    assert_close(torch.func.functional_call(frozen, {"0.weight": model[0].weight}, x), model(x))
+    assert b"torch_pad_ext" not in pickle.dumps(tpe.revert(frozen))
 
 
 @pytest.mark.parametrize("wrap", [WEIGHT_NORMS[0], *OTHERS[:3:2]])

@@ -61,7 +61,7 @@ def our_base(kind: type) -> type | None:
 
 def _reduce(module: Any, protocol: Any) -> Any:
     # The state follows the object, so that hooks and wrappers can refer back to it.
-    return blank, (module._thawed, *module._mixins), module.__getstate__()
+    return blank, (module._thawed, *type(module)._mixins), module.__getstate__()
 
 
 @functools.cache

@@ -53,6 +53,7 @@ def is_size(value: Any) -> bool:
 class Sized(nn.Module):
     """Pickles name this class, so it stays for good."""
 
+    @torch_private.start_dynamo_below
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling() or torch_private.is_recording():
             return super().__call__(*args, **kwargs)

@@ -75,6 +75,7 @@ _conv_backend_format = find("torch._C:_conv_determine_backend_memory_format")
 _set_strategy = find("torch._C:_dynamo.eval_frame.set_code_exec_strategy")
 _Strategy = find("torch._C:_dynamo.eval_frame._FrameExecStrategy")
 _SKIP = find("torch._C:_dynamo.eval_frame._FrameAction.SKIP")
+_AS_USUAL = find("torch._C:_dynamo.eval_frame._FrameAction.DEFAULT")
 _SingleLevelFunction = find("torch.autograd.function:_SingleLevelFunction")
 _compiled_autograd_key = find("torch.autograd:Function._compiled_autograd_key")
 _FunctionalTensor = find("torch._subclasses.functional_tensor:FunctionalTensor")
@@ -182,6 +183,13 @@ def hide_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
+def start_dynamo_below(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo may inline it, but starts no graph there: all its classes would share one limit."""
+    if COMPLETE:
+        _set_strategy(method.__code__, _Strategy(_SKIP, _AS_USUAL))
+    return method
+
+
 def constant_in_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """`torch.compiler.assume_constant_result`, without importing Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
@@ -265,6 +273,15 @@ def only_runs_forward(module: torch.nn.Module) -> bool:
 def parameters_of(module: torch.nn.Module) -> dict[str, Any]:
     """The table of its own parameters. Reading it runs no parametrization."""
     return module._parameters if _HAS_TABLES else dict(module.named_parameters(recurse=False))
+
+
+def buffers_of(module: torch.nn.Module) -> dict[str, Any]:
+    return module._buffers if _HAS_TABLES else dict(module.named_buffers(recurse=False))
+
+
+def set_buffers(module: torch.nn.Module, table: dict[str, Any]) -> None:
+    if _HAS_TABLES:
+        module._buffers = table
 
 
 def untie(module: torch.nn.Module, original: torch.nn.Module) -> None:

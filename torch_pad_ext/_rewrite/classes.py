@@ -11,8 +11,12 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
 from .._functional.arguments import PAD_MODES
-from .._modules import calling, computed, frozen, sized
+from .._modules import frozen
+from .._modules.calling import Calling
+from .._modules.sized import Sized, is_size
+from .._ops import torch_private
 
+_CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
 # A class with one of these may notice that it has been subclassed, or copy itself in its own way.
 _SPECIAL = {"__init_subclass__", "__reduce__", "__reduce_ex__", "__getnewargs__", "__slots__"}
 # A module with one of these keeps or finds its attributes in its own way.
@@ -29,33 +33,34 @@ def can_freeze_sequence(sequence: nn.Module) -> bool:
     )
 
 
-def mixins_for(block: nn.Module) -> list[type]:
-    """What a module gains that has no frozen class as a layer or a sequence."""
-    kind, found = type(block), list[type]()
-    is_shallow = not any(True for child in block.children() for _ in child.children())
-    has_sizes = bool(sizes_of(block))
-    used = _names_in_forward(kind) if is_shallow or has_sizes else set()
-    convolves = any(each.__name__ in used for each in calling.CONVOLUTIONS)
-    # A mode that the module keeps as an attribute is the one that it uses.
-    modes = {each for each in vars(block).values() if type(each) is str} & PAD_MODES.keys() or used
-    if is_shallow and (convolves or ("pad" in used and not modes.isdisjoint(calling.PAD_MODES))):
-        found.append(calling.Calling)
-    if has_sizes and "pad" in used:
-        found.append(sized.Sized)
-    if any(recipe.hooks for recipe in computed.recipes_of(block)):
-        found.append(computed.Computed)
-    if not found or isinstance(block, LazyModuleMixin) or not _can_subclass(block):
-        return []
-    return [] if _SPECIAL_IN_BLOCKS & _defined(_own_bases(kind)) else found
-
-
-def _names_in_forward(kind: type) -> set[str]:
-    return {each.argval for each in _instructions(kind, ["forward"])}
+def blocks(modules: list[nn.Module]) -> Iterator[tuple[nn.Module, list[type]]]:
+    """The model's own modules that gain by a mixin, with those."""
+    kinds = {*map(type, modules)}
+    names = {kind: {each.argval for each in _instructions(kind, ["forward"])} for kind in kinds}
+    # Code that asks for a module's exact class may compare it with any class that it names.
+    compared = set().union(
+        *[used for used in names.values() if "type" in used or "__class__" in used]
+    )
+    for block in modules:
+        kind, used, mixins = type(block), names[type(block)], list[type]()
+        # A mode that the module keeps as an attribute is the one that it uses.
+        modes = {each for each in vars(block).values() if type(each) is str} & PAD_MODES.keys()
+        if used & _CONVOLUTIONS or ("pad" in used and (modes or used) & {"reflect", "replicate"}):
+            mixins.append(Calling)
+        # Dynamo cannot trace all code under a mode, so what would run under it must be known.
+        is_known = all(not _own_bases(type(each)) for each in block.children())
+        is_known = is_known and not any(True for each in block.children() for _ in each.children())
+        if "pad" in used and sizes_of(block) and is_known and "unflatten" not in used:
+            mixins.append(Sized)
+        if not mixins or kind.__name__ in compared or isinstance(block, LazyModuleMixin):
+            continue
+        if _can_subclass(block) and not _SPECIAL_IN_BLOCKS & _defined(_own_bases(kind)):
+            yield block, mixins
 
 
 def sizes_of(block: nn.Module) -> dict[str, int]:
-    held = vars(block) | dict(block.named_buffers(recurse=False, remove_duplicate=False))
-    return {name: int(value) for name, value in held.items() if sized.is_size(value)}
+    held = vars(block) | torch_private.buffers_of(block)
+    return {name: int(value) for name, value in held.items() if is_size(value)}
 
 
 def can_freeze_layer(layer: nn.Module) -> bool:

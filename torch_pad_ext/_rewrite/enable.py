@@ -3,18 +3,16 @@
 The kernels are in csrc/bindings/enable.
 """
 
-import functools
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._ops import cuda, lookup, torch_private
+from .._ops import cuda, enabling, torch_private
 from .._ops.select import Choice
-from .._ops.settings import ENABLED, STOCK, Switch, lock, tune
+from .._ops.settings import ENABLED, STOCK, Switch, tune
 from .._spec.geometry import REFLECT, REPLICATE
 
 _private = torch.ops._torch_pad_ext
@@ -35,7 +33,7 @@ class enable(Switch):
     """
 
     def __init__(self) -> None:
-        super().__init__(ENABLED, _register_kernels())
+        super().__init__(ENABLED, enabling.register_kernels())
 
 
 class disable(Switch):
@@ -58,24 +56,6 @@ def follow_environment() -> None:
         enable()
     if value == "tune":
         tune()
-
-
-@functools.cache
-def _register_kernels() -> bool:
-    """Returns whether they are in place. They then stay for the life of the process."""
-    if not torch_private.COMPLETE:
-        return False
-    # Torch warns about the first kernel that is replaced in a process. A warning from C++ cannot be
-    # filtered, so it is spent here, on an operator that only tests call.
-    with lock, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        with torch_private.scoped_library("_torch_pad_ext", "IMPL") as spare:
-            spare.impl("pads_run", int, "CompositeExplicitAutograd")
-        if _private.register_kernels():
-            return True
-    lookup.missing.append("the C++ functions behind torch.convolution")
-    lookup.warn_once("enable() does nothing")
-    return False
 
 
 def choices(op: Any, args: Sequence[Any]) -> list[Choice]:

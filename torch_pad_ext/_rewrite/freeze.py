@@ -35,15 +35,15 @@ def freeze(model: Model) -> Model:
         for layer in filter(classes.can_freeze_sequence, layers):
             if followers.has_any(list(layer)):
                 _give_frozen_class(layer)
-        for layer in layers:
-            if mixins := classes.mixins_for(layer):
-                _give_frozen_class(layer, *mixins)
+        for block, mixins in classes.blocks(layers):
+            _give_frozen_class(block, *mixins)
             if sized.Sized in mixins:
-                vars(layer)[sized.SIZES] = classes.sizes_of(layer)
-            weights.refuse_sources_that_are_not_followed(layer)
+                vars(block)[sized.SIZES] = classes.sizes_of(block)
     for layer in layers:
         if isinstance(layer, Frozen):
             layer._watch()
+        else:
+            weights.refuse_sources(layer)
     return copied
 
 

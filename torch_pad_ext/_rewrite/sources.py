@@ -72,6 +72,28 @@ def _lent_if_view(result: Any, lent: list[Lent]) -> Any:
     return result
 
 
+class Buffers(dict[str, Any]):
+    """A layer's buffers, and the keys of sources that `functional_call` would give it in vain.
+
+    That reads the table which claims a key, and so raises. Pickles name this class, so it stays.
+    """
+
+    refused: frozenset[str] = frozenset()
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or key in self.refused
+
+    def __missing__(self, key: str) -> Any:
+        if key not in self.refused:
+            raise KeyError(key)
+        raise AttributeError(f"freeze has computed a plain tensor from {key}: use that instead")
+
+    def __delitem__(self, key: str) -> None:
+        """A key that is given a new meaning is first deleted from each table that claims it."""
+        self.pop(key, None)
+        self.refused -= {key}
+
+
 class Path(nn.Module):
     """Stands where a module that held sources stood, since `functional_call` sets them there.
 

@@ -21,7 +21,7 @@ from torch.nn.utils.spectral_norm import (
 from torch.nn.utils.weight_norm import WeightNorm
 
 from .._ops import torch_private
-from .sources import Path, lend
+from .sources import Buffers, Path, lend
 
 State = dict[str, Any]
 
@@ -253,10 +253,22 @@ def make_plain(layer: Any) -> None:
     layer.register_state_dict_post_hook(functools.partial(Recipe.save, recipe))
 
 
+def refuse_sources(layer: nn.Module) -> None:
+    """For a layer that keeps its class, and so cannot follow the sources that its hooks read."""
+    hooks = map(torch_private.bare_hook, torch_private.weight_hooks(layer)[2].values())
+    keys = [key for each in hooks if isinstance(each, Recipe) for key in each.sources.state_dict()]
+    if refused := frozenset(key for key in keys if "." not in key):
+        buffers = Buffers(torch_private.buffers_of(layer))
+        buffers.refused = refused
+        torch_private.set_buffers(layer, buffers)
+
+
 def forget_sources(layer: nn.Module) -> None:
     """Removes our hooks, so that a pickle of `layer` no longer needs this library."""
     if isinstance(vars(layer).get("parametrizations"), Path):
         del vars(layer)["parametrizations"]
+    if isinstance(buffers := torch_private.buffers_of(layer), Buffers):
+        torch_private.set_buffers(layer, dict(buffers))
     _drop_hooks(
         layer,
         lambda hook: isinstance(hook, Loader | Recipe) or getattr(hook, "func", 0) is Recipe.save,

@@ -100,7 +100,7 @@ void convolution(StableIValue* stack, Attempt attempt) {
   const auto bias = to<std::optional<Tensor>>(stack[2]);
   const stock::Geometry geometry = take_geometry(stack + 3);
   std::optional<Results> ours;
-  if (select::settings().enabled) {
+  if (is_on()) {
     const Call call(nullptr, input, weight, bias, geometry);
     if (!call.doubt) ours = attempt(call, call.arguments.output(), false);
   }
@@ -116,7 +116,7 @@ void convolution_backward(StableIValue* stack, Attempt attempt) {
   const auto wanted = to<std::vector<bool>>(stack[10]);
   check(wanted.size() == 3, "output_mask must hold 3 values, got ", wanted.size());
   std::optional<Results> of_input, of_weight;
-  if (select::settings().enabled) {
+  if (is_on()) {
     const Call call(&grad, input, weight, std::nullopt, geometry);
     if (!call.doubt && wanted[0]) of_input = attempt(call, call.arguments.input(), false);
     if (!call.doubt && wanted[1]) of_weight = attempt(call, Target::kW, wanted[2]);
@@ -136,7 +136,7 @@ void mirroring_pad(StableIValue* stack, PadAttempt attempt, Mode mode, Index ran
   const Tensor* grad = backward ? &first : nullptr;
   const Indices padding = to<Indices>(stack[1 + backward]);
   std::optional<Tensor> ours;
-  if (select::settings().enabled) ours = attempt(grad, input, padding, rank, mode);
+  if (is_on()) ours = attempt(grad, input, padding, rank, mode);
   stack[0] = from(ours ? *ours : stock::pad(mode, rank, grad, input, padding));
 }
 

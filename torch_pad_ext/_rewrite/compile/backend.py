@@ -62,7 +62,8 @@ def rewrite(module: GraphModule) -> GraphModule:
         if isinstance(each, GraphModule):
             differentiated = trains and each is not module
             _drop_queries(each.graph)
-            _fix_known_widths(each.graph)
+            if each is module:  # A subgraph may serve other numbers than its examples show.
+                _fix_known_widths(each.graph)
             _fold_layers(each.graph, Effects(each.graph, differentiated))
             if any(map(is_ours, each.graph.nodes)):
                 antialias.fuse(each.graph, Effects(each.graph, differentiated))
