@@ -1,6 +1,7 @@
 #include "cpu/conv/trim.h"
 
 #include "cpu/conv/machine.h"
+#include "cpu/runtime/threads.h"
 
 namespace tpe::cpu {
 namespace {
@@ -16,15 +17,22 @@ Index frame_size(const ConvPlan& plan) {
 
 bool is_zero_frame(const ConvPlan& plan, const void* y, Index frame) {
   const Index size = size_of(plan.number), bytes = frame_size(plan) * size;
-  for (Index n = 0; n < plan.axes[0].y_size; ++n) {
-    for (Index c = 0; c < plan.groups * plan.y_channels; ++c) {
-      const Index at =
-          n * plan.axes[0].y_stride + c * plan.y_channel_stride + frame * plan.axes[1].y_stride;
-      const char* start = static_cast<const char*>(y) + at * size;
-      if (*start != 0 || std::memcmp(start, start + 1, bytes - 1) != 0) return false;
-    }
-  }
-  return true;
+  const Index channels = plan.groups * plan.y_channels, planes = plan.axes[0].y_size * channels;
+  const auto is_zero = [&](Index plane) {
+    const Index at = plane / channels * plan.axes[0].y_stride +
+                     plane % channels * plan.y_channel_stride + frame * plan.axes[1].y_stride;
+    const char* start = static_cast<const char*>(y) + at * size;
+    return *start == 0 && std::memcmp(start, start + 1, bytes - 1) == 0;
+  };
+  if (!is_zero(0)) return false;
+  std::atomic<bool> zero{true};
+  parallel(planes, threads_for(machine::kFarByteCycles * planes * bytes),
+           [&](Index begin, Index end) {
+             for (Index plane = begin; plane < end && zero; ++plane) {
+               if (!is_zero(plane)) zero = false;
+             }
+           });
+  return zero;
 }
 
 bool view_as_frames(ConvPlan& plan) {
