@@ -1,6 +1,7 @@
 """The ways to run a whole model, and which is measured against which."""
 
 import copy
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
@@ -43,7 +44,8 @@ _MODELS: dict[str, Callable[[nn.Module], nn.Module]] = {
     "frozen backend": lambda model: torch.compile(tpe.freeze(model), backend="torch_pad_ext"),
     "unguarded backend": lambda model: torch.compile(
         tpe.freeze(model),
-        backend="torch_pad_ext",
+        # Under the same name it would find the guarded graph in Dynamo's cache.
+        backend=functools.partial(torch._dynamo.lookup_backend("torch_pad_ext")),
         options={"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe},
     ),
     "backend": lambda model: torch.compile(model, backend="torch_pad_ext"),
