@@ -57,6 +57,7 @@ class Sized(nn.Module):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling() or torch_private.is_recording():
             return super().__call__(*args, **kwargs)
-        found = [(getattr(self, name, None), size) for name, size in getattr(self, SIZES).items()]
+        sizes = getattr(self, SIZES, {})
+        found = [(getattr(self, name, None), size) for name, size in sizes.items()]
         with _KnownSizes([each for each in found if is_size(each[0])]):
             return super().__call__(*args, **kwargs)
