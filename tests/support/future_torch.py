@@ -57,6 +57,7 @@ def lose(path):
         "Mkldnn",
         "MkldnnEmpty",
         "SKIP",
+        "DEFAULT",
         "_compiled_autograd_key",
         "_use_count",
         "_cdata",
