@@ -58,13 +58,13 @@ def test_opinfo_errors(name, variant):
 
 
 def tensor(rng, shape, dtype):
-    """Dense in some order of its axes, or else with gaps or repeats."""
+    """Dense in some order of its axes, or else with gaps, repeats or no neighbours."""
     rank = len(shape)
-    kind = rng.choice(["plain"] * 4 + ["last"] * 4 + ["shuffled", "gaps", "repeats"])
+    kind = rng.choice(["plain"] * 4 + ["last"] * 4 + ["shuffled", "gaps", "repeats", "apart"])
     order = [0, *range(2, rank), 1] if kind == "last" and rank > 2 else list(range(rank))
     if kind == "shuffled":
         rng.shuffle(order)
-    strides, step = [0] * rank, 1
+    strides, step = [0] * rank, 2 if kind == "apart" else 1
     for axis in reversed(order):
         strides[axis] = 0 if kind == "repeats" and rng.random() < 0.5 else step
         step *= max(shape[axis], 1) + (kind == "gaps")

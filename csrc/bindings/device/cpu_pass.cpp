@@ -97,22 +97,26 @@ select::Candidates CpuPass::candidates(const select::Wishes& wishes) {
 }
 
 Results CpuPass::run(const select::Candidate& candidate) const {
-  const auto data = [&](const Results& results) {
-    ConvData data = pass_.data(results);
+  const auto fused = [&](ConvData data) {
     data.epilogue = fused_.epilogue.is_idle() ? nullptr : &fused_.epilogue;
     return data;
   };
   if (!candidate.is_stock()) {
     Cpu device(*pass_.first);
     Results results = pass_.allocate(device);
-    static_cast<const cpu::Candidate&>(candidate).run(data(results));
+    const auto planned = [&](const Tensor& tensor, Target which) {
+      return caller_ == Caller::kStock ? with_layout<Cpu>(tensor, pass_.layouts[which]) : tensor;
+    };
+    const Tensor first = planned(*pass_.first, pass_.source());
+    const Tensor second = planned(*pass_.second, pass_.factor());
+    static_cast<const cpu::Candidate&>(candidate).run(fused(pass_.data(results, first, second)));
     return results;
   }
   Results results = run_in_stock<Cpu>(
       pass_, *static_cast<const StockCandidate&>(candidate).layer,
       fused_.input_slope == 1 ? *pass_.first : activated(pass_, fused_.input_slope));
   check_matches("stock's result", results.written, *pass_.first);
-  if (!fused_.epilogue.is_idle()) cpu::finish_target(pass_.plan(), data(results));
+  if (!fused_.epilogue.is_idle()) cpu::finish_target(pass_.plan(), fused(pass_.data(results)));
   return results;
 }
 

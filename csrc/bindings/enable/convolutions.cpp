@@ -20,6 +20,19 @@ bool stays_channels_last(const Call& call, const Pass& pass) {
          stock::uses_onednn(call.input, call.weight, call.geometry);
 }
 
+// An operand without neighbouring elements, as the real part of a complex tensor is, would be read
+// one element at a time, and by some algorithms many times. So it is copied first, as stock does.
+Pass pass_for(const Call& call, Target target, bool channels_last, bool sums_bias = false) {
+  Pass pass = call.pass(target, channels_last, sums_bias);
+  for (Layout* read : {&pass.layouts[pass.source()], &pass.layouts[pass.factor()]}) {
+    bool has_neighbours = false;
+    for (Index a = 0; a < read->rank(); ++a)
+      has_neighbours |= read->strides[a] == 1 && read->sizes[a] > 1;
+    if (!has_neighbours) *read = usual_layout(*read);
+  }
+  return pass;
+}
+
 Reason why_left(const Call& call, const Pass& pass, bool channels_last) {
   if (channels_last && !stays_channels_last(call, pass))
     return "stock's strides for it are not known";
@@ -28,7 +41,7 @@ Reason why_left(const Call& call, const Pass& pass, bool channels_last) {
 
 std::optional<Results> attempt(const Call& call, Target target, bool sums_bias) {
   const bool channels_last = call.is_seen_channels_last();
-  const Pass pass = call.pass(target, channels_last, sums_bias);
+  const Pass pass = pass_for(call, target, channels_last, sums_bias);
   if (why_left(call, pass, channels_last)) return std::nullopt;
   CpuPass device(pass, Caller::kStock);
   try {
@@ -51,7 +64,7 @@ Indices explain(const std::optional<Tensor>& grad, const Tensor& input, const Te
   if (!stock::is_reachable()) return left("enable() does nothing on this torch");
   if (call.doubt) return left(call.doubt);
   const bool channels_last = call.is_seen_channels_last();
-  const Pass pass = call.pass(call.target(of_weight), channels_last);
+  const Pass pass = pass_for(call, call.target(of_weight), channels_last);
   if (const Reason reason = why_left(call, pass, channels_last)) return left(reason);
   return answer(CpuPass(pass, Caller::kStock).select(false));
 }

@@ -38,10 +38,12 @@ struct Pass {
     return results;
   }
 
-  ConvData data(const Results& results) const {
+  ConvData data(const Results& results) const { return data(results, *first, *second); }
+  // With other tensors in the place of the two that are read.
+  ConvData data(const Results& results, const Tensor& read, const Tensor& by) const {
     const auto address = [&](Target which) {
       if (which == target) return results.written.mutable_data_ptr();
-      return readable(which == source() ? *first : *second);
+      return readable(which == source() ? read : by);
     };
     return {address(Target::kX), address(Target::kW), address(Target::kY),
             sums_bias ? results.bias_gradient->mutable_data_ptr()
