@@ -23,6 +23,18 @@ def test_seeded_hand_offs_neither_crash_nor_go_wrong():
     assert min(made["whole"], made["passes"], made["ours"]) > 50
 
 
+def test_a_map_shorter_than_the_kernel_goes_to_stock_only_forwards():
+    x, w = torch.randn(2, 16, 4, 9), torch.randn(16, 16, 7, 7, requires_grad=True)
+    with forced("aten"):
+        ran()
+        output = tpe.conv2d(x, w, padding=3)
+        assert not ran()
+        output.backward(output.detach())
+        assert ran()
+    wanted = torch.conv2d(x.double(), w.double(), padding=3)
+    torch.testing.assert_close(output, wanted, rtol=0, atol=1e-3, check_dtype=False)
+
+
 def oddly_strided():
     layer = tpe.Conv2d(4, 8, (1, 3))
     layer.weight.data = torch.empty_strided((8, 4, 1, 3), (12, 1, 1, 4)).copy_(layer.weight.data)

@@ -9,8 +9,8 @@
 
 namespace tpe {
 
-// Under `enable()` the program called stock, which may then make any pass. Such a pass may also give
-// an operand other strides than it has, and our kernels then read a copy.
+// Under `enable()` the program called stock, which may then make any pass. Such a pass may also
+// give an operand other strides than it has, and our kernels then read a copy.
 enum class Caller { kOurLayer, kStock };
 
 class CpuPass final : select::Device {

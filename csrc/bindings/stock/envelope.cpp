@@ -36,11 +36,14 @@ bool is_in_envelope(const Pass& pass, const StockLayer& layer) {
   if (std::max({elements(layouts.x.sizes), elements(w), elements(y)}) >= kMostElements)
     return false;
 
+  const bool takes_short_maps =
+      !transposed && pass.target == pass.arguments.output() && size_of(pass.number) > 2;
   bool is_strided = false;
   for (Index a = 0; a < rank; ++a) {
     const Index reach = (w[a + 2] - 1) * dilation[a] + 1;
     // The map holds a whole window and a whole step, and a window's middle is never padding.
-    if (greater(reach, stride[a]) > y[a + 2] || 2 * padding[a] > reach) return false;
+    if (greater(takes_short_maps ? 1 : reach, stride[a]) > y[a + 2]) return false;
+    if (2 * padding[a] > reach) return false;
     if (stride[a] > kMostStride[rank - 1]) return false;
     if (output_padding[a] >= stride[a]) return false;
     // A strided axis is not dilated, and has a second window.
