@@ -184,6 +184,9 @@ constexpr double kMostTaps = 1024, kMostDepth = 16384;
 constexpr double kSetupCycles = 3000, kPartCycles = 150, kCallCycles = 40, kPositionCycles = 4;
 constexpr double kPackCycles = 0.2, kRowCycles = 4;  // For each byte, and for each row of a panel.
 constexpr double kNearWeightBytes = 384 << 10, kStreamWait = 0.2;
+// Where many taps leave a slice one cache line of each position, the hardware fetches none ahead.
+// A source of this size then costs so much for each byte, in each block.
+constexpr double kFarSourceBytes = 2 << 20, kSlicedByteCycles = 2;
 // The others wait for memory while they stage, and this one does not.
 constexpr double kScale = 0.9;
 }  // namespace pixel_gemm

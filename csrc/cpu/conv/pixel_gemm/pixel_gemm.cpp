@@ -254,7 +254,12 @@ double estimate(const Blocking& blocking, bool packed) {
   const double bytes = blocking.weight_bytes();
   const double passes = bytes > kNearWeightBytes ? kStreamWait : 0;
   const double lists = blocking.tiling.count() > 1 ? plan.groups * panels.blocks : 1;
+  const double source = 1.0 * size_of(plan.number) * plan.groups * panels.sources *
+                        plan.total(panels.to_y ? &ConvAxis::x_size : &ConvAxis::y_size);
+  const bool waits =
+      slices > 1 && panels.slice * size_of(plan.number) <= kCacheLine && source >= kFarSourceBytes;
   return kSetupCycles + parts * plan.groups * kScale * each_part +
+         waits * source * panels.blocks * kSlicedByteCycles +
          lists * (parts * kPartCycles + results * kPositionCycles) +
          bytes * passes * machine::kFarByteCycles +
          !packed * (bytes * kPackCycles + kRowCycles * panels.taps * panels.slice);
