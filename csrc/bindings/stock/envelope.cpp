@@ -41,9 +41,9 @@ bool is_in_envelope(const Pass& pass, const StockLayer& layer) {
   bool is_strided = false;
   for (Index a = 0; a < rank; ++a) {
     const Index reach = (w[a + 2] - 1) * dilation[a] + 1;
-    // The map holds a whole window and a whole step, and a window's middle is never padding.
+    // The map holds a whole step, and a whole window unless the pass takes short maps.
     if (greater(takes_short_maps ? 1 : reach, stride[a]) > y[a + 2]) return false;
-    if (2 * padding[a] > reach) return false;
+    if (2 * padding[a] > reach) return false;  // A window's middle is never padding.
     if (stride[a] > kMostStride[rank - 1]) return false;
     if (output_padding[a] >= stride[a]) return false;
     // A strided axis is not dilated, and has a second window.
